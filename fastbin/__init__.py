@@ -1,0 +1,1 @@
+"""Datasets to raw tensors for NPUs, byte for byte as torchvision, Pillow and OpenCV make them."""

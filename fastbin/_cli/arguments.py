@@ -1,0 +1,22 @@
+"""The argument parser and the value types that commands share."""
+
+import argparse
+from typing import Any
+
+
+class Parser(argparse.ArgumentParser):
+    """Accepts every long flag with underscores or with hyphens, and shows one spelling."""
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        action = super().add_argument(*names, **options)
+        for name in names:
+            if name.startswith("--"):
+                for spelling in (name[2:].replace("_", "-"), name[2:].replace("-", "_")):
+                    self._option_string_actions.setdefault(f"--{spelling}", action)
+        return action
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
