@@ -1,0 +1,51 @@
+"""Checks a written ONNX file against its plan and against PyTorch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+
+from fastbin.export._compare import MismatchError
+from fastbin.export._describe import shape_text
+from fastbin.export._plan import ExportPlan
+from fastbin.export._probe import Probe
+from fastbin.export._runtime import open_session
+
+
+def check_interface(path: Path, plan: ExportPlan, output_names: Sequence[str]) -> None:
+    onnx.checker.check_model(path, full_check=True)
+    model = onnx.load(path)
+    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    _require("opsets", opsets, [plan.opset])
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    _require("input names", [value.name for value in inputs], [plan.input_name])
+    _require("output names", [value.name for value in model.graph.output], list(output_names))
+    _require("input axes", _axes(inputs[0]), [plan.batch_axis or plan.input_shape[0], *plan.input_shape[1:]])
+    if plan.batch_axis:
+        for value in model.graph.output:
+            _require(f"batch axis of {value.name!r}", _axes(value)[:1], [plan.batch_axis])
+
+
+def check_outputs(path: Path, plan: ExportPlan, probes: Sequence[Probe]) -> str:
+    session = open_session(path)
+    agreements = []
+    for probe in probes:
+        actual = dict(zip(probe.outputs, session.run(None, {plan.input_name: probe.input}), strict=True))
+        for name, tensor in probe.outputs.items():
+            _require(
+                f"output {name!r} at batch {len(probe.input)}",
+                f"{actual[name].dtype} {shape_text(actual[name].shape)}",
+                f"{tensor.dtype} {shape_text(tensor.shape)}",
+            )
+        agreements.append(f"batch {len(probe.input)}: {plan.compare(probe.outputs, actual)}")
+    return "; ".join(agreements)
+
+
+def _axes(value: onnx.ValueInfoProto) -> list[int | str]:
+    return [axis.dim_param or axis.dim_value for axis in value.type.tensor_type.shape.dim]
+
+
+def _require(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise MismatchError(f"{what}: {found} in the file, {wanted} wanted")

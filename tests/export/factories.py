@@ -1,0 +1,48 @@
+"""Small models for `fastbin export MODULE:FACTORY`."""
+
+import torch
+from torch import nn
+
+
+def classifier():
+    torch.manual_seed(0)
+    return nn.Sequential(
+        nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 5)
+    )
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def two_outputs():
+    return Function(lambda x: {"mean": x.mean((2, 3)), "brightest": x.flatten(1).argmax(1)})
+
+
+def channel_means_of_bytes():
+    return Function(lambda x: x.float().mean((1, 2)))
+
+
+def traced_wrongly():
+    return Function(lambda x: x + (1 if torch.jit.is_tracing() else 2))
+
+
+def batch_baked_in():
+    return Function(lambda x: x / len(x))
+
+
+def unsupported_operator():
+    return Function(lambda x: torch.lgamma(x.abs() + 1))
+
+
+def diverged():
+    return Function(lambda x: x * torch.nan)
+
+
+def broken():
+    raise ValueError("no such variant")
