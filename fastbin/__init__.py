@@ -1,1 +1,51 @@
-"""Datasets to raw tensors for NPUs, byte for byte as torchvision, Pillow and OpenCV make them."""
+"""Datasets to raw tensors for NPUs, byte for byte as torchvision, Pillow and OpenCV make them.
+
+The names in `__all__` are the public API; every module is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastbin._errors import FastbinError, ImageError, RefusedError
+from fastbin._version import __version__
+
+if TYPE_CHECKING:
+    from fastbin._api import convert, stream
+    from fastbin._engine.job import Failure, Report
+    from fastbin._engine.streaming import Batch
+    from fastbin._output.reading import Output, open_output
+    from fastbin._recipe.presets import preset
+    from fastbin._recipe.recipe import Recipe
+    from fastbin._recipe.steps import Crop, Flip, Normalize, Pad, Resize
+    from fastbin._recipe.stored import dump_recipe, load_recipe
+    from fastbin._torchvision import from_torchvision
+
+__all__ = [
+    "Batch", "Crop", "Failure", "FastbinError", "Flip", "ImageError", "Normalize", "Output", "Pad", "Recipe",
+    "RefusedError", "Report", "Resize", "__version__", "convert", "dump_recipe", "from_torchvision",
+    "load_recipe", "open_output", "preset", "stream",
+]  # fmt: skip
+
+# Loaded on first use, so that `fastbin --help` needs neither NumPy nor OpenCV.
+_HOMES = {
+    "_api": ("convert", "stream"),
+    "_engine.job": ("Failure", "Report"),
+    "_engine.streaming": ("Batch",),
+    "_output.reading": ("Output", "open_output"),
+    "_recipe.presets": ("preset",),
+    "_recipe.recipe": ("Recipe",),
+    "_recipe.steps": ("Crop", "Flip", "Normalize", "Pad", "Resize"),
+    "_recipe.stored": ("dump_recipe", "load_recipe"),
+    "_torchvision": ("from_torchvision",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"fastbin.{module}"), name)
+    raise AttributeError(f"module 'fastbin' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,3 @@
-import sys
+from fastbin._cli import run_as_program
 
-from fastbin._cli import main
-
-sys.exit(main())
+run_as_program()

@@ -5,7 +5,7 @@ class FastbinError(Exception):
     """Work was started and failed. The command line exits with 1."""
 
 
-class RefusedError(FastbinError):
+class RefusedError(FastbinError, ValueError):
     """The call or its input is wrong, and nothing was written. The command line exits with 2."""
 
 

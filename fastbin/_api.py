@@ -1,0 +1,110 @@
+"""The public functions that run the engine."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from fastbin._engine.conversion import Conversion
+from fastbin._engine.job import Job, Options, Report
+from fastbin._engine.resources import usable_cpus
+from fastbin._engine.streaming import Batch, batches
+from fastbin._errors import RefusedError
+from fastbin._output import sidecars
+from fastbin._output.naming import Packing, check_count
+from fastbin._recipe.presets import preset
+from fastbin._recipe.recipe import Recipe, pinned
+from fastbin._sources import list_samples
+from fastbin._sources.dataset import Dataset, Source
+from fastbin._transform import transform_for
+
+_Path = str | os.PathLike[str]
+
+
+def _batchable(recipe: Recipe | str, batch_size: int | None) -> Recipe:
+    recipe = preset(recipe) if isinstance(recipe, str) else recipe
+    if not isinstance(recipe, Recipe):
+        raise TypeError(f"expected a Recipe or a preset's name, not {type(recipe).__name__}; see from_torchvision")
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+        if batch_size > 1 and recipe.shape is None:
+            raise RefusedError(
+                "this recipe's shape varies by image, so its tensors cannot be batched; "
+                "use a batch size of 1, or end the recipe with a crop or a pad to a box"
+            )
+    return pinned(recipe)
+
+
+def convert(
+    source: _Path,
+    output: _Path,
+    recipe: Recipe | str,
+    *,
+    images: _Path | None = None,
+    names: str | None = None,
+    batch_size: int | None = None,
+    last_batch: str = "pad",
+    format: str = "bin",
+    info_file: _Path | None = None,
+    label_file: _Path | None = None,
+    list_file: _Path | None = None,
+    geometry_file: _Path | None = None,
+    workers: int | None = None,
+    limit: int | None = None,
+    shard: tuple[int, int] | None = None,
+    writer: str = "auto",
+    overwrite: bool = False,
+    sync: bool = False,
+    dry_run: bool = False,
+    scheduler: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Report:
+    """Convert a folder, a tree of class folders, a list file or COCO annotations into tensor files.
+
+    The options are those of `fastbin convert`. A bad image does not raise: it is logged and listed in the
+    report. `progress` is called on this thread with the images done and the images to do.
+    """
+    options = Options(
+        workers=workers,
+        limit=limit,
+        shard=shard,
+        writer=writer,
+        overwrite=overwrite,
+        sync=sync,
+        dry_run=dry_run,
+        scheduler=scheduler,
+    )
+    recipe = _batchable(recipe, batch_size)
+    names = names or ("index" if batch_size else "stem")
+    packing = Packing(batch_size=batch_size, last_batch=last_batch, names=names, format=format)
+    asked = [
+        (info_file, sidecars.info),
+        (label_file, sidecars.named_labels),
+        (list_file, sidecars.paths),
+        (geometry_file, sidecars.geometry),
+    ]
+    wanted = tuple(sidecars.Sidecar(Path(path), lines) for path, lines in asked if path is not None)
+    job = Job(list_samples(Source.at(source, images)), recipe, os.fspath(output), packing, wanted)
+    return Conversion(job, options).run(progress)
+
+
+def stream(
+    source: _Path | Iterable[_Path],
+    recipe: Recipe | str,
+    *,
+    batch_size: int = 1,
+    workers: int | None = None,
+    images: _Path | None = None,
+) -> Iterator[Batch]:
+    """The batches of a source, or of a list of image paths, in order and in bounded memory.
+
+    The last batch may be short. A bad image raises `ImageError` when its batch is due.
+    """
+    recipe = _batchable(recipe, batch_size)
+    workers = Options(workers=workers).workers or usable_cpus()
+    transform_for(recipe)  # So that a refusal comes now, not at the first batch.
+    if isinstance(source, str | os.PathLike):
+        return batches(list_samples(Source.at(source, images)), recipe, batch_size, workers)
+    paths = [os.path.abspath(os.path.join(images or "", path)) for path in source]
+    if "\0" in "".join(paths):
+        raise RefusedError("a path holds a NUL character; correct it")
+    return batches(Dataset(Source("list", ""), "/", paths), recipe, batch_size, workers)

@@ -1,0 +1,169 @@
+"""`fastbin coco`, `veri`, `faces` and `cifar10`: the ModelZoo scripts' flags, turned into jobs."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import fastbin
+from fastbin._cli.arguments import positive
+from fastbin._cli.converting import add_common_flags, adjusted, run_jobs, tuned_process
+from fastbin._cli.messages import Progress
+from fastbin._errors import RefusedError
+
+if TYPE_CHECKING:
+    from fastbin._engine.job import Job
+
+_log = logging.getLogger("fastbin")
+_COCO_PLACES = ("./val2017", "./coco/val2017", "/opt/npu/coco/val2017/")
+
+
+def add_commands(commands: Any) -> None:
+    def command(name: str, summary: str, jobs: Callable[[argparse.Namespace], list[Job]]) -> Any:
+        def run(args: argparse.Namespace) -> int:
+            with tuned_process():
+                return run_jobs(jobs(args), args)
+
+        parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        parser.set_defaults(run=run)
+        parsers.append(parser)
+        return parser.add_argument
+
+    parsers: list[argparse.ArgumentParser] = []
+    default = "(default: %(default)s)"
+
+    add = command("coco", "convert COCO photographs for RetinaMask", _coco)
+    add(
+        "source",
+        nargs="?",
+        metavar="SRC",
+        help=f"the images (default: the first of {', '.join(_COCO_PLACES)})",
+    )
+    add("output", nargs="?", metavar="OUT", help="the tensor folder (default: ./bins/)")
+    add("--image_src_path", metavar="SRC", help="the same as SRC")
+    add("--bin_file_path", metavar="OUT", help="the same as OUT")
+    add("--bin_info_name", default="retinamask_coco2017.info", metavar="FILE", help=f"the info file {default}")
+    add("--input_size", type=positive, default=1344, metavar="N", help=f"the tensor's side {default}")
+
+    add = command("veri", "convert VeRi-776 vehicle crops for PAMTRI", _veri)
+    add(
+        "--root",
+        default="./PAMTRI/MultiTaskNet/data",
+        metavar="DIR",
+        help=f"holds the dataset's folder {default}",
+    )
+    add("-d", "--dataset", default="veri", metavar="NAME", help=f"the dataset's folder {default}")
+    add("--query_dir", metavar="DIR", help="the query images (default: ROOT/NAME/image_query)")
+    add("--gallery_dir", metavar="DIR", help="the gallery images (default: ROOT/NAME/image_test)")
+    add("--save_query", default="./prep_dataset_query", metavar="DIR", help=f"query tensors {default}")
+    add("--save_gallery", default="./prep_dataset_gallery", metavar="DIR", help=f"gallery tensors {default}")
+    add("--test-batch", type=positive, default=1, metavar="N", help=f"images per file {default}")
+
+    add = command("faces", "convert a folder of face crops for FaceNet", _faces)
+    add("--crop_dir", required=True, metavar="DIR", help="holds one folder per person")
+    add("--save_dir", required=True, metavar="DIR", help="gets xb_results/ (images) and yb_results/ (labels)")
+    add("--batch_size", type=positive, default=1, metavar="N", help=f"images per file {default}")
+
+    add = command("cifar10", "convert CIFAR-10 for BiT", _cifar10)
+    add(
+        "--dataset_path",
+        required=True,
+        metavar="PATH",
+        help="the archive, its folder or the parent; else downloaded",
+    )
+    add("--save_path", required=True, metavar="DIR", help="the tensor folder")
+    add("--label_path", required=True, metavar="FILE", help="gets one line of labels per tensor file")
+    add("--batch_size", type=positive, default=1, metavar="N", help=f"images per file {default}")
+    add("--split", choices=("test", "train"), default="test", help=default)
+    add("--url", help="a mirror to download the official Python archive from")
+
+    for parser in parsers:
+        add_common_flags(parser)
+
+
+def _coco_paths(args: argparse.Namespace) -> tuple[str, str]:
+    by_position = [path for path in (args.source, args.output) if path is not None]
+    source, output = args.image_src_path, args.bin_file_path
+    if len(by_position) > (source is None) + (output is None) or (source is not None and len(by_position) > 0):
+        raise RefusedError("a folder is given both by position and by flag; give the source and the output once each")
+    source = args.source if source is None else source
+    output = next(path for path in (output, args.output, "./bins/") if path is not None)
+    if source is None:
+        source = next(filter(os.path.isdir, _COCO_PLACES), None)
+        if source is None:
+            raise RefusedError(f"no images in {', '.join(_COCO_PLACES)}; give their folder: fastbin coco FOLDER")
+        _log.info("taking the images in %s", source)
+    return source, output
+
+
+def _coco(args: argparse.Namespace) -> list[Job]:
+    from fastbin._engine.job import Job
+    from fastbin._output import naming, sidecars
+    from fastbin._sources import Source, list_samples
+
+    source, output = _coco_paths(args)
+    recipe = adjusted(fastbin.preset("retinamask", size=args.input_size), args)
+    info = sidecars.Sidecar(Path(args.bin_info_name), sidecars.info)
+    return [Job(list_samples(Source("folder", source)), recipe, output, naming.Packing(), (info,))]
+
+
+def _veri(args: argparse.Namespace) -> list[Job]:
+    from fastbin._engine.job import Job
+    from fastbin._output import naming, sidecars
+    from fastbin._sources import list_samples
+    from fastbin._sources.veri import veri_source
+
+    if os.path.realpath(args.save_query) == os.path.realpath(args.save_gallery):
+        raise RefusedError(f"query and gallery would both write {args.save_query}/0.bin; give each its own folder")
+    recipe = adjusted(fastbin.preset("pamtri"), args)
+    packing = naming.Packing(batch_size=args.test_batch, last_batch="short", names="index")
+    jobs = []
+    for part, images, output in (
+        ("query", args.query_dir, args.save_query),
+        ("test", args.gallery_dir, args.save_gallery),
+    ):
+        source = veri_source(os.path.join(args.root, args.dataset), part, images)
+        table = sidecars.Sidecar(Path(f"{os.path.abspath(output)}_ids.csv"), sidecars.vehicle_ids)
+        jobs.append(Job(list_samples(source), recipe, output, packing, (table,)))
+        _log.info("%s: in the order of %s", source.path, source.detail or "their sorted names")
+    return jobs
+
+
+def _faces(args: argparse.Namespace) -> list[Job]:
+    from fastbin._engine.job import Job
+    from fastbin._output.naming import Packing
+    from fastbin._sources import Source, list_samples
+
+    recipe = adjusted(fastbin.preset("facenet"), args)
+    packing = Packing(batch_size=args.batch_size, names="index", label_folder="../yb_results")
+    dataset = list_samples(Source("image-folder", args.crop_dir))
+    return [Job(dataset, recipe, os.path.join(args.save_dir, "xb_results"), packing)]
+
+
+def _cifar10(args: argparse.Namespace) -> list[Job]:
+    from fastbin._engine.job import Job
+    from fastbin._output import naming, sidecars
+    from fastbin._sources import Source, cifar, list_samples
+
+    recipe = adjusted(fastbin.preset("bit"), args)
+    if cifar.locate(args.dataset_path, args.split) is None and not args.dry_run:
+        from fastbin._sources.download import download_cifar10
+
+        _log.info("CIFAR-10 is not in %s; downloading it", args.dataset_path)
+        with Progress("bytes", args.quiet) as progress:
+            download_cifar10(args.dataset_path, args.url, progress)
+    dataset = list_samples(Source("cifar10", args.dataset_path, args.split))
+    labels = sidecars.Sidecar(Path(args.label_path), sidecars.batch_labels)
+    return [
+        Job(
+            dataset,
+            recipe,
+            args.save_path,
+            naming.Packing(batch_size=args.batch_size, names="index"),
+            (labels,),
+        )
+    ]

@@ -1,0 +1,61 @@
+"""`fastbin demo`: the COCO job on generated pictures."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import Any
+
+from fastbin._cli import datasets
+from fastbin._cli.arguments import Parser, positive
+
+_log = logging.getLogger("fastbin")
+_COCO_SIZES = ((640, 480), (640, 427), (480, 640), (500, 375), (640, 426), (427, 640), (612, 612), (640, 360))
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "demo",
+        help="convert generated images and report the speed",
+        description="Run `fastbin coco` on generated JPEGs in a temporary folder, which is then removed.",
+    )
+    parser.set_defaults(run=_demo)
+    parser.add_argument("--count", type=positive, default=64, metavar="N", help="images, of 17 MB each (default: 64)")
+    parser.add_argument(
+        "-j", "--workers", type=positive, metavar="N", help="threads (default: the CPUs that may be used)"
+    )
+
+
+def _generate(folder: Path, count: int) -> None:
+    """Detail at several scales, saved at COCO's quality, so that decoding takes about as long as there."""
+    import numpy as np
+    from PIL import Image
+
+    random = np.random.default_rng(0)
+    for index in range(count):
+        width, height = _COCO_SIZES[index % len(_COCO_SIZES)]
+        layers = [
+            Image.fromarray(random.integers(0, 256, (height // cell, width // cell, 3), np.uint8)).resize(
+                (width, height)
+            )
+            for cell in (80, 12, 2)
+        ]
+        picture = Image.blend(Image.blend(layers[0], layers[1], 0.3), layers[2], 0.1)
+        picture.save(folder / f"{index:012}.jpg", quality=93, subsampling=0)
+
+
+def _demo(args: argparse.Namespace) -> int:
+    import tempfile
+
+    import fastbin
+
+    with tempfile.TemporaryDirectory(prefix="fastbin-demo-") as folder:
+        source = Path(folder, "images")
+        source.mkdir()
+        _log.info("generating %d COCO-sized JPEGs", args.count)
+        _generate(source, args.count)
+        fastbin.preset("retinamask")(next(source.iterdir()))  # So that the first compile is not timed.
+        parser = Parser(prog="fastbin")
+        datasets.add_commands(parser.add_subparsers())
+        workers = ["--workers", str(args.workers)] if args.workers else []
+        job = parser.parse_args(["coco", str(source), f"{folder}/bins", "--bin_info_name", f"{folder}/info", *workers])
+        return job.run(job)

@@ -1,0 +1,121 @@
+"""`fastbin verify` and `fastbin show`."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fastbin._cli.arguments import positive
+from fastbin._cli.convert import add_recipe_flags, chosen_recipe
+from fastbin._cli.converting import add_report_flags, tuned_process
+from fastbin._cli.messages import Progress
+from fastbin._errors import RefusedError, missing_extra
+from fastbin._text import printable
+
+if TYPE_CHECKING:
+    from fastbin._verify.findings import Findings
+
+_SHOWN_PER_KIND = 100
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9][0-9]*([,x] ?[1-9][0-9]*){1,3}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 3,224,224")
+    return tuple(map(int, re.split("[,x]", text)))
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "verify",
+        help="compare tensors with torchvision's, or with your old files",
+        description="Recompute a folder's tensors with torchvision, Pillow and OpenCV, and compare the bytes.",
+    )
+    parser.set_defaults(run=_verify)
+    add = parser.add_argument
+    add("output", type=Path, metavar="OUT", help="a folder that fastbin wrote")
+    add("--against", type=Path, metavar="DIR", help="compare with these files instead; needs no torch")
+    add("--sample", type=positive, metavar="N", help="compare the content of only N files")
+    add("-j", "--workers", type=positive, metavar="N", help="threads (default: the CPUs that may be used)")
+    add_report_flags(parser)
+
+    parser = commands.add_parser(
+        "show",
+        help="turn a tensor back into a picture",
+        description="Draw a tensor, and print its shape and value range. A foreign file needs a recipe or a shape.",
+    )
+    parser.set_defaults(run=_show)
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a .bin or .npy tensor")
+    add("-o", "--output", type=Path, metavar="PNG", help="the picture to write; without it, only print")
+    add_recipe_flags(parser, required=False)
+    add("--shape", type=_shape, help="such as 3,224,224 or 8,224,224,3")
+    add(
+        "--dtype",
+        choices=("float32", "float16", "float64", "uint8", "int8"),
+        help="default: the recipe's, or float32",
+    )
+
+
+def _verify(args: argparse.Namespace) -> int:
+    with tuned_process(), Progress("files", args.quiet) as progress:
+        if args.against:
+            from fastbin._verify.against import compare
+
+            findings = compare(args.output, args.against, args.sample, progress)
+        else:
+            from fastbin._engine.resources import usable_cpus
+            from fastbin._output.manifest import tensor_folder
+
+            tensor_folder(args.output)  # Refuses a wrong folder before torch takes seconds to load.
+            try:
+                from fastbin._verify.folder import verify
+            except ImportError as error:
+                raise missing_extra("verify", error) from None
+            findings = verify(args.output, args.sample, args.workers or usable_cpus(), progress)
+    ok = findings.equal > 0 and not findings.problems
+    if args.json:
+        import json
+
+        print(json.dumps({"ok": ok, **vars(findings), "problems": [p._asdict() for p in findings.problems]}))
+    elif not (ok and args.quiet):
+        _print_findings(findings, str(args.against or "the reference"))
+    return 0 if ok else 1
+
+
+def _print_findings(findings: Findings, other: str) -> None:
+    counts: collections.Counter[str] = collections.Counter()
+    for problem in findings.problems:
+        counts[problem.kind] += 1
+        if counts[problem.kind] <= _SHOWN_PER_KIND:
+            print(printable(f"{problem.kind}: {problem.file}: {problem.detail}"))
+    parts = [
+        f"{findings.equal:,} file(s) equal to {other}",
+        *(f"{kind}: {count:,}" for kind, count in counts.items()),
+    ]
+    if findings.unsampled:
+        parts.append(f"{findings.unsampled:,} not in the sample")
+    if findings.limit:
+        parts.append(f"only the first {findings.limit:,} images were asked for (--limit)")
+    if max(counts.values(), default=0) > _SHOWN_PER_KIND:
+        parts.append("--json lists them all")
+    print(printable("; ".join(parts)))
+
+
+def _show(args: argparse.Namespace) -> int:
+    from PIL import Image
+
+    from fastbin._picture import draw, read_tensor, value_range
+
+    if args.output and args.output.suffix.lower() != ".png":
+        raise RefusedError(f"{args.output}: the picture is a PNG; give a name that ends in .png")
+    tensor, recipe = read_tensor(args.file, chosen_recipe(args), args.shape, args.dtype)
+    pixels = draw(tensor, recipe)
+    if args.output:
+        Image.fromarray(pixels).save(args.output)
+    low, high = value_range(tensor)
+    shape = "x".join(map(str, tensor.shape))
+    print(printable(f"{args.file}: {shape} {tensor.dtype}, values from {low:.6g} to {high:.6g}"))
+    return 0

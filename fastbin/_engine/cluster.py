@@ -1,0 +1,152 @@
+"""Runs a job's files as tasks on a Dask cluster that shares the file system."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+import pickle
+import time
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fastbin._engine.job import Job, Options
+from fastbin._engine.producing import Production
+from fastbin._engine.resources import usable_cpus
+from fastbin._errors import FastbinError, RefusedError, missing_extra
+from fastbin._output import writers
+from fastbin._output.journal import Journal
+from fastbin._output.manifest import arithmetic, installed_libraries
+from fastbin._recipe.recipe import ITEM_BYTES, Recipe
+
+_log = logging.getLogger("fastbin")
+_TASK_BYTES = 4 << 30
+_TASK_IMAGES = 2048
+_CONNECT_SECONDS = 10
+
+
+def _fingerprint(recipe: Recipe) -> dict[str, str]:
+    libraries = installed_libraries()
+    return {"fastbin": libraries["fastbin"], **arithmetic(recipe, libraries)}
+
+
+def _objection(recipe: Recipe, wanted: dict[str, str], source: str) -> str:
+    """Runs on a worker: why it cannot take part, if so."""
+    own = _fingerprint(recipe)
+    if differences := [
+        f"{key} {own.get(key)} instead of {wanted[key]}" for key in wanted if own.get(key) != wanted[key]
+    ]:
+        return f"has {', '.join(differences)}, which would change the bytes; install the same versions there"
+    return "" if os.path.exists(source) else f"cannot see {source}; mount it at the same path there"
+
+
+def _convert_chunk(
+    job: Job, files: list[int], samples: int, options: Options, workspace: Path, wanted: dict[str, str]
+) -> dict[int, str]:
+    """Runs on a worker. A second try after a lost worker writes the same bytes."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    # Checked again, for workers that joined late.
+    if objection := _objection(job.recipe, wanted, job.dataset.root):
+        raise FastbinError(f"the worker {worker.address} {objection}")
+    if not workspace.is_dir():
+        raise FastbinError(f"the worker {worker.address} cannot see {job.folder}; mount it at the same path there")
+    own_workspace = workspace / os.urandom(6).hex()
+    own_workspace.mkdir(mode=0o755)
+    with contextlib.closing(Journal(job.folder)) as journal:
+        production = Production(job, files, samples, writers.choose(options.writer, job.folder), journal)
+        production.run(own_workspace, options.workers or max(usable_cpus() // worker.state.nthreads, 1), lambda: None)
+        journal.flush()
+    return production.errors
+
+
+class Cluster:
+    def __init__(self, client: Any, job: Job) -> None:
+        self._client, self._job, self._wanted = client, job, _fingerprint(job.recipe)
+        answers = client.run(_objection, job.recipe, self._wanted, job.dataset.root, on_error="return")
+        for address, answer in answers.items():
+            if isinstance(answer, BaseException):
+                answer = f"cannot run fastbin ({answer}); install it there"
+            if answer:
+                raise RefusedError(f"the worker {address} {answer}")
+
+    def produce(
+        self,
+        files: list[int],
+        samples: int,
+        options: Options,
+        workspace: Path,
+        errors: dict[int, str],
+        tick: Callable[[int], None],
+    ) -> None:
+        from distributed import KilledWorker
+
+        client, job = self._client, self._job
+        # As a task's result, not scattered: the scheduler can then restore it when its holder is lost.
+        shared = client.submit(_unpacked, _packed(job), pure=False)
+        running = {
+            client.submit(_convert_chunk, shared, chunk, samples, options, workspace, self._wanted, pure=False): chunk
+            for chunk in self._chunks(files)
+        }
+        done = 0
+        while running:
+            time.sleep(0.1)
+            for future in [future for future in running if future.done()]:
+                try:
+                    failed = future.result(timeout=1)
+                except (
+                    TimeoutError,
+                    asyncio.TimeoutError,
+                ):  # Its worker was lost just now, so it runs again.
+                    continue
+                except (KilledWorker, CancelledError) as error:
+                    raise FastbinError(
+                        f"the cluster gave up on a task ({type(error).__name__}); check the scheduler's and the "
+                        "workers' logs, then run the same command again to finish the job"
+                    ) from None
+                done += sum(len(job.packing.members(file, samples)) for file in running.pop(future))
+                errors.update(failed)
+                for index in sorted(failed):
+                    _log.error("%s: %s", job.dataset.describe(index), failed[index])
+            tick(done)
+
+    def _chunks(self, files: list[int]) -> Iterator[list[int]]:
+        recipe, per_file = self._job.recipe, self._job.packing.per_file
+        slots = sum(self._client.nthreads().values())
+        if not slots:
+            _log.warning("the scheduler has no workers yet; waiting for some")
+        images = min(_TASK_IMAGES, _TASK_BYTES // (math.prod(recipe.shape or [1]) * ITEM_BYTES[recipe.dtype]))
+        size = max(min(images // per_file, len(files) // (4 * (slots or 8))), 1)
+        return (files[start : start + size] for start in range(0, len(files), size))
+
+
+def _packed(job: Job) -> bytes:
+    # Workers have another current folder.
+    return zlib.compress(pickle.dumps(replace(job, output=os.path.abspath(job.output))), 1)
+
+
+def _unpacked(content: bytes) -> Job:
+    return pickle.loads(zlib.decompress(content))
+
+
+@contextlib.contextmanager
+def connect(address: str, job: Job) -> Iterator[Cluster]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise missing_extra("cluster", error) from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise RefusedError(
+            f"no Dask scheduler answers at {address} ({error}); start one with `dask scheduler`, or correct the address"
+        ) from None
+    with client, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield Cluster(client, job)

@@ -1,0 +1,92 @@
+"""A job says what a folder should hold; options say how one run goes about it; a report, how that went."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from fastbin._errors import RefusedError
+from fastbin._output.naming import Packing, check_count, file_names
+from fastbin._output.sidecars import Sidecar
+from fastbin._output.writers import WRITERS
+from fastbin._recipe import checks
+from fastbin._recipe.recipe import Recipe
+from fastbin._sources.dataset import Dataset
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    dataset: Dataset
+    recipe: Recipe  # With its pass order pinned.
+    output: str  # As the user typed it.
+    packing: Packing
+    sidecars: tuple[Sidecar, ...] = ()
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        return Path(os.path.realpath(self.output))
+
+    @functools.cached_property
+    def label_folder(self) -> Path | None:
+        relative = self.packing.label_folder
+        return Path(os.path.abspath(os.path.join(self.output, relative))) if relative else None
+
+    @functools.cached_property
+    def files(self) -> list[str]:
+        return file_names(self.dataset, self.packing)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    workers: int | None = None
+    limit: int | None = None
+    shard: tuple[int, int] | None = None
+    writer: str = "auto"
+    overwrite: bool = False
+    sync: bool = False
+    dry_run: bool = False
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        checks.choice("writer", self.writer, WRITERS)
+        for key in ("workers", "limit"):
+            if getattr(self, key) is not None:
+                check_count(key, getattr(self, key))
+        if self.shard and not 0 <= self.shard[0] < self.shard[1]:
+            raise RefusedError(f"shard {self.shard[0]}/{self.shard[1]} does not exist; I/N counts I from 0 to N - 1")
+
+
+class Failure(NamedTuple):
+    """An image that was not converted, and why."""
+
+    image: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What a conversion did. `images` is `converted` + `kept` + `unwritten`."""
+
+    output: str
+    images: int
+    converted: int
+    kept: int
+    unwritten: int
+    failures: tuple[Failure, ...]
+    files: int
+    removed: int
+    foreign: tuple[str, ...]
+    passed_over: int
+    shape: tuple[int, ...] | None
+    dtype: str
+    writer: str
+    needed_bytes: int
+    seconds: float
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures

@@ -1,0 +1,166 @@
+"""Reads and decodes samples in groups that one kernel call can take."""
+
+import errno
+import io
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import cv2
+import numpy as np
+
+from fastbin._decode import check_pixels, decode, header_size
+from fastbin._engine.resources import memory_budget
+from fastbin._errors import FastbinError, ImageError
+from fastbin._kernels import calls
+from fastbin._kernels.records import SAMPLE, UNUSUAL
+from fastbin._recipe.geometry import Size
+from fastbin._sources.dataset import Dataset
+from fastbin._transform import Transform
+
+_T = TypeVar("_T")
+_READ_BYTES = 2 << 20
+_GROUP_PIXELS = 1 << 20
+_LARGE_PIXELS = 1 << 20  # From here on, an image is decoded alone and within the memory budget.
+_BYTES_PER_PIXEL = 14  # The peak of the Pillow route: its image, the RGB copy, and two copies for NumPy.
+
+
+@dataclass
+class Group:
+    """Decoded samples. Their pixels are valid only while the consumer runs."""
+
+    indices: list[int] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)  # Width and height of each source.
+    canvases: list[Size] = field(default_factory=list)
+    rows: list[tuple[int, ...]] | np.ndarray = field(default_factory=list)
+    owners: list[object] = field(default_factory=list)
+    pixels: int = 0
+
+    def samples(self) -> np.ndarray:
+        return np.asarray(self.rows, SAMPLE)
+
+
+class Loader:
+    def __init__(self, dataset: Dataset, transform: Transform, root: int, stop: np.ndarray) -> None:
+        self._dataset, self._transform, self._root, self._stop = dataset, transform, root, stop.data
+        self._decoder = transform.recipe.decoder
+        self._budget = memory_budget()
+
+    def load(self, indices: Sequence[int], consume: Callable[[Group], None], errors: dict[int, str]) -> np.ndarray:
+        """Feeds the samples to `consume` in order, or notes their errors. Returns each one's stamp."""
+        if self._dataset.pixels is not None:
+            self._from_memory(self._dataset.pixels, indices, consume)
+            return np.tile(self._dataset.stamp, (len(indices), 1))
+        names = self._dataset.names
+        files = calls.Files([names[index] for index in indices])
+        buffer, address = calls.thread_buffer("read", _READ_BYTES)
+        group, end = Group(), 0
+        while end < len(indices) and not self._stop[0]:
+            first, end = end, files.read(self._root, end, address, _READ_BYTES)
+            for index, file in zip(indices[first:end], files.records[first:end].tolist(), strict=True):
+                _, error, size, _, _, start, kind, width, height = file
+                if self._stop[0]:
+                    break
+                try:
+                    if error:
+                        raise self._unreadable(error)
+                    content = buffer[start : start + size] if start >= 0 else None
+                    if content is None or kind == UNUSUAL or width * height > _LARGE_PIXELS:
+                        group = _handed_over(group, consume)
+                        self._load_with_care(index, content, file, consume)
+                    else:
+                        self._add(group, index, *decode(content, kind, self._decoder))
+                except ImageError as failure:
+                    errors[index] = str(failure)
+                if group.pixels >= _GROUP_PIXELS:
+                    group = _handed_over(group, consume)
+        _handed_over(group, consume)
+        return stamps_of(files.records)
+
+    def _add(self, group: Group, index: int, pixels: np.ndarray, bgr: bool) -> None:
+        row, canvas, owners = self._transform.prepare(pixels, bgr)
+        height, width, _ = pixels.shape
+        assert isinstance(group.rows, list)
+        group.rows.append(row)
+        group.indices.append(index)
+        group.sizes += width, height
+        group.canvases.append(canvas)
+        group.owners.append(owners)
+        group.pixels += row[2] * row[3]
+
+    def _load_with_care(
+        self, index: int, content: np.ndarray | None, file: tuple[int, ...], consume: Callable[[Group], None]
+    ) -> None:
+        """For large and unusual files: the header first, then the pixels if the budget has room."""
+        _, _, size, _, _, _, kind, width, height = file
+        if content is None:
+            width, height = self._read_alone(index, lambda opened: header_size(opened, self._decoder))
+        elif kind == UNUSUAL:
+            width, height = header_size(io.BytesIO(content.data), self._decoder)
+        with self._budget.holding(size + check_pixels(width, height) * _BYTES_PER_PIXEL):
+            if self._stop[0]:
+                return
+            if content is None:
+                content = np.frombuffer(self._read_alone(index, lambda opened: opened.read()), np.uint8)
+                kind = calls.probe(content)[0]
+            group = Group()
+            self._add(group, index, *decode(content, kind, self._decoder))
+            _handed_over(group, consume)
+
+    def _read_alone(self, index: int, read: Callable[[io.BufferedReader], _T]) -> _T:
+        try:
+            with open(os.open(self._dataset.names[index], os.O_RDONLY, dir_fd=self._root), "rb") as file:
+                return read(file)
+        except OSError as error:
+            raise self._unreadable(error.errno or errno.EIO) from None
+
+    def _unreadable(self, number: int) -> FastbinError:
+        check_source(self._dataset)
+        if number == errno.EISDIR:
+            return ImageError("not a regular file; remove it")
+        if number == errno.ENOENT:
+            return ImageError("the file is missing, or is a broken link; restore it or remove the entry")
+        return ImageError(f"the file cannot be read ({os.strerror(number)}); mend that or remove it")
+
+    def _from_memory(self, planes: np.ndarray, indices: Sequence[int], consume: Callable[[Group], None]) -> None:
+        count, (_, _, height, width) = len(indices), planes.shape
+        chosen = planes[indices].reshape(count, 3, -1)
+        pixels = cv2.merge([chosen[:, channel] for channel in range(3)]).reshape(count, height, width, 3)
+        group = Group()
+        if self._transform.describes_in_place(width, height):
+            row, canvas, owners = self._transform.prepare(pixels[0], False)
+            rows = np.array([row], SAMPLE).repeat(count)
+            rows["pixels"] += np.arange(count) * pixels[0].nbytes
+            group = Group(list(indices), [width, height] * count, [canvas] * count, rows, [owners])
+        else:
+            for index, image in zip(indices, pixels, strict=True):
+                self._add(group, index, image, False)
+        consume(group)
+
+
+def _handed_over(group: Group, consume: Callable[[Group], None]) -> Group:
+    if group.indices:
+        consume(group)
+        group.owners.clear()
+    return Group()
+
+
+def stamps_of(files: np.ndarray) -> np.ndarray:
+    """What shows that a source has changed. The ctime also catches files swapped with their times kept."""
+    stamps = np.stack([files["size"], files["mtime"], files["ctime"]], axis=1)
+    stamps[files["error"] != 0] = -1
+    return stamps
+
+
+def check_source(dataset: Dataset) -> None:
+    """A source that is gone as a whole, or unmounted, must not count as so many deleted images."""
+    try:
+        with os.scandir(dataset.root) as entries:
+            if next(entries, None):
+                return
+    except PermissionError:
+        return
+    except OSError:
+        pass
+    raise FastbinError(f"the source {dataset.root} has vanished; bring it back and run the same command again")

@@ -1,0 +1,180 @@
+"""Makes tensor files on this machine: partial files first, then their records, then their names."""
+
+import collections
+import contextlib
+import itertools
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from fastbin._engine.job import Job
+from fastbin._engine.loading import Group, Loader
+from fastbin._engine.threads import run_tasks
+from fastbin._kernels.calls import Files
+from fastbin._output import writers
+from fastbin._output.folder import make_folder, opened
+from fastbin._output.journal import Journal
+from fastbin._recipe.geometry import mapping
+from fastbin._recipe.recipe import ITEM_BYTES, tensor_shape
+from fastbin._transform import transform_for
+
+# A task is large enough to hide its Python, and small enough for an interrupt to lose little.
+_TASK_BYTES = 256 << 20
+_TASK_IMAGES = 128
+_TASK_IMAGES_IN_MEMORY = 512
+
+
+class Production:
+    """Converts the given files of a job, whose first `samples` images count."""
+
+    def __init__(self, job: Job, files: list[int], samples: int, method: writers.Method, journal: Journal) -> None:
+        self._job, self._samples, self._method, self._journal = job, samples, method, journal
+        self._per_file = job.packing.per_file
+        slots = (np.array(files, np.int64)[:, None] * self._per_file + np.arange(min(self._per_file, samples))).ravel()
+        self._todo = slots[slots < samples]
+        self._stamps, self._sizes = np.zeros((samples, 3), np.int64), np.zeros((samples, 2), np.int64)
+        self._members = np.minimum(samples - np.arange(len(job.files)) * self._per_file, self._per_file)
+        self._missing = self._members.copy()
+        self._stop = np.zeros(1, np.int64)
+        self._counting = threading.Lock()
+        self.errors: dict[int, str] = {}
+        self.total, self.done = len(self._todo), 0
+
+    def run(self, workspace: Path, workers: int, tick: Callable[[], None]) -> None:
+        job, workers = self._job, min(workers, self.total)
+        with contextlib.ExitStack() as stack:
+            root = -1 if job.dataset.pixels is not None else stack.enter_context(opened(job.dataset.root))
+            self._loader = Loader(job.dataset, transform_for(job.recipe), root, self._stop)
+            self._target = stack.enter_context(opened(job.folder))
+            self._label_target = stack.enter_context(opened(job.label_folder)) if job.label_folder else None
+            # Creating a file locks its folder, so workers get several.
+            self._partial: list[int] = []
+            for number in range(min(2 * workers, 64)):
+                make_folder(workspace / str(number))
+                self._partial.append(stack.enter_context(opened(workspace / str(number))))
+            try:
+                run_tasks(self._tasks(workers), self._work, workers, self._stop, tick)
+            except KeyboardInterrupt:
+                stack.pop_all()  # A straggler may still use these descriptors; they must not be reused.
+                raise
+
+    def _tasks(self, workers: int) -> Iterator[tuple[np.ndarray, int]]:
+        """Runs of samples with a folder for their partial files. They shrink so that all workers end together."""
+        recipe, per_file = self._job.recipe, self._per_file
+        most = _TASK_IMAGES if self._job.dataset.pixels is None else _TASK_IMAGES_IN_MEMORY
+        most = max(min(most, _TASK_BYTES // (math.prod(recipe.shape or [1]) * ITEM_BYTES[recipe.dtype])), 1)
+        start, folders = 0, itertools.cycle(self._partial)
+        while start < self.total:
+            count = max(min(most, (self.total - start) // (2 * workers)), 1)
+            slot = int(self._todo[start]) % per_file
+            if slot == 0:
+                folder = next(folders)
+            # Either whole files or a part of one, so that a file stays in one folder.
+            count = count // per_file * per_file if slot == 0 and count >= per_file else min(count, per_file - slot)
+            yield self._todo[start : start + count], folder
+            start += count
+
+    def _work(self, task: tuple[np.ndarray, int]) -> None:
+        indices, folder = task
+        stamps = self._loader.load(indices.tolist(), lambda group: self._write(group, folder), self.errors)
+        self._stamps[indices] = stamps
+        handled = self._sizes[indices, 0] > 0
+        failed = [index in self.errors for index in indices.tolist()] if self.errors else []
+        if any(failed):
+            handled |= failed
+        files, counts = _runs(indices[handled] // self._per_file)
+        with self._counting:
+            self.done += sum(failed)
+            self._missing[files] -= counts
+            files = files[self._missing[files] == 0]
+        if self.errors or (self._per_file > 1 and self._job.recipe.shape is None):
+            files = files[[self._keep_if_whole(file, folder) for file in files.tolist()]]
+        if len(files):
+            self._commit(files, folder)
+
+    def _write(self, group: Group, folder: int) -> None:
+        recipe, packing = self._job.recipe, self._job.packing
+        indices, samples = np.array(group.indices), group.samples()
+        files, slots = np.divmod(indices, self._per_file)
+        distinct, counts = _runs(files)
+        names = Files([self._job.files[file] for file in distinct.tolist()])
+        samples["name"] = names.records["name"].repeat(counts)
+        members = self._members[files].tolist()
+        # Until a batch of unresized images is complete, its file's size is not certain enough to map.
+        method = self._method if self._per_file == 1 or recipe.shape else self._method._replace(mapped=False)
+        start = 0
+        for (size, member_count), run in itertools.groupby(zip(group.canvases, members, strict=True)):
+            part = slice(start, start + len(list(run)))
+            shape = tensor_shape(recipe, *size)
+            head = writers.header(packing.format, packing.file_shape(member_count, shape), recipe.dtype)
+            row_bytes = 3 * size[0] * ITEM_BYTES[recipe.dtype]
+            samples["out"][part] = len(head) + slots[part] * (row_bytes * size[1])
+            samples["file_bytes"][part] = len(head) + packing.slots(member_count) * row_bytes * size[1]
+            written, error = writers.write_samples(samples[part], folder, head, row_bytes, method, self._stop)
+            start += written
+            if error:
+                raise OSError(error, os.strerror(error), os.path.join(self._job.output, self._job.files[files[start]]))
+            if start < part.stop:
+                break
+        self._sizes[indices[:start]] = np.array(group.sizes).reshape(-1, 2)[:start]
+        with self._counting:
+            self.done += start
+
+    def _keep_if_whole(self, file: int, folder: int) -> bool:
+        members = self._job.packing.members(file, self._samples)
+        if self._job.recipe.shape is None and len(members) > 1:
+            self._note_odd_sizes([index for index in members if index not in self.errors])
+        if not any(index in self.errors for index in members):
+            return True
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._job.files[file], dir_fd=folder)
+        return False
+
+    def _note_odd_sizes(self, members: list[int]) -> None:
+        if not members or (self._sizes[members] == self._sizes[members[0]]).all():
+            return
+        sizes = [mapping(self._job.recipe.steps, *size).size for size in self._sizes[members].tolist()]
+        usual = collections.Counter(sizes).most_common(1)[0][0]
+        example = self._job.dataset.names[members[sizes.index(usual)]]
+        for index, size in zip(members, sizes, strict=True):
+            if size != usual:
+                self.errors[index] = (
+                    f"it is {size[0]}x{size[1]}, but {example} in the same batch is {usual[0]}x{usual[1]}; "
+                    "give the images one size, or use a batch size of 1"
+                )
+
+    def _commit(self, files: np.ndarray, folder: int) -> None:
+        dataset, counts = self._job.dataset, self._members[files]
+        names = [self._job.files[file] for file in files.tolist()]
+        indices = np.arange(counts.sum()) + (files * self._per_file - (counts.cumsum() - counts)).repeat(counts)
+        members = indices.tolist()
+        labels = [dataset.labels[index] for index in members] if dataset.labels else []
+        partial = Files(names)
+        status = partial.stat(folder)
+        partial.raise_first_error()
+        self._journal.add(
+            names=names,
+            bytes=status["size"].tolist(),
+            mtimes=status["mtime"].tolist(),
+            counts=counts.tolist(),
+            sources=[dataset.names[index] for index in members],
+            labels=labels,
+            stamps=self._stamps[indices].ravel().tolist(),
+            sizes=self._sizes[indices].ravel().tolist(),
+        )
+        partial.move(folder, self._target)
+        if self._label_target is not None:
+            status["size"], status["start"] = 8 * counts, 8 * (counts.cumsum() - counts)
+            partial.write(folder, np.array(labels, "<i8"))
+            partial.move(folder, self._label_target)
+
+
+def _runs(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values of a sorted array, and how often each occurs."""
+    counts = np.bincount(ordered - ordered[0]) if len(ordered) else ordered
+    present = counts.nonzero()[0]
+    return present + ordered[:1], counts[present]

@@ -1,0 +1,82 @@
+"""The kernels as Python sees them. Callers keep alive whatever a record points at."""
+
+import os
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastbin._kernels.loader import function
+from fastbin._kernels.records import FILE, WORK_ROOM
+
+_KEPT_BYTES = 16 << 20
+_thread = threading.local()
+
+
+def thread_buffer(purpose: str, size: int) -> tuple[np.ndarray, int]:
+    """This thread's reusable memory for a purpose, and its address, on a cache line."""
+    kept = _thread.__dict__.get(purpose)
+    if kept is None or not size <= len(kept[0]) <= max(size, _KEPT_BYTES):
+        raw = np.empty(size + 64, np.uint8)
+        skip = -raw.ctypes.data % 64
+        kept = _thread.__dict__[purpose] = raw[skip : skip + size], raw.ctypes.data + skip
+    return kept
+
+
+def scratch_for(samples: int, count: int) -> int:
+    size = function("scratch_bytes", 3)(samples, count, thread_buffer("sizing", WORK_ROOM)[1])
+    return thread_buffer("scratch", size)[1]
+
+
+def render(samples: np.ndarray) -> None:
+    """Makes each sample's tensor at its `out` address."""
+    address = samples.ctypes.data
+    function("render_samples", 3)(address, len(samples), scratch_for(address, len(samples)))
+
+
+def write(settings: np.ndarray, samples: np.ndarray) -> int:
+    """Makes each sample's tensor in its file. Returns 0 or the error number."""
+    address = samples.ctypes.data
+    settings["scratch"] = scratch_for(address, len(samples))
+    return -function("write_samples", 3)(settings.ctypes.data, address, len(samples))
+
+
+def probe(content: np.ndarray) -> tuple[int, int, int]:
+    """The kind of an encoded image, and for a plain kind its width and height."""
+    file = np.zeros(1, FILE)
+    file["size"] = len(content)
+    function("probe_file", 2)(file.ctypes.data, content.ctypes.data)
+    return file[["kind", "width", "height"]][0].item()
+
+
+class Files:
+    """Names, and a FILE record for each that the methods fill. Folders are descriptors."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._text = np.frombuffer(os.fsencode("\0" + "\0".join(names) + "\0"), np.uint8)
+        self.records = np.zeros(len(names), FILE)
+        if names:
+            self.records["name"] = (self._text == 0).nonzero()[0][:-1] + (self._text.ctypes.data + 1)
+        self._address = self.records.ctypes.data
+
+    def stat(self, folder: int) -> np.ndarray:
+        function("stat_files", 3)(folder, self._address, len(self.records))
+        return self.records
+
+    def read(self, folder: int, first: int, buffer: int, capacity: int) -> int:
+        """Reads from file `first` on until the buffer is full. Returns where it stopped."""
+        address, count = self._address + first * FILE.itemsize, len(self.records) - first
+        return first + function("read_files", 5)(folder, address, count, buffer, capacity)
+
+    def write(self, folder: int, content: np.ndarray) -> None:
+        function("write_files", 4)(folder, self._address, len(self.records), content.ctypes.data)
+        self.raise_first_error()
+
+    def move(self, folder: int, target: int) -> None:
+        function("move_files", 4)(folder, self._address, len(self.records), target)
+        self.raise_first_error()
+
+    def raise_first_error(self) -> None:
+        for index in self.records["error"].nonzero()[0]:
+            number = int(self.records["error"][index])
+            raise OSError(number, os.strerror(number), os.fsdecode(self._text.tobytes().split(b"\0")[index + 1]))

@@ -1,0 +1,1 @@
+"""The kernels' source. Only the compiler's process imports it, and with it numba."""

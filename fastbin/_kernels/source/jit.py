@@ -1,0 +1,60 @@
+"""How kernels are compiled, and their access to raw memory.
+
+Kernels use no arrays, allocate nothing and raise nothing, so their machine code needs neither numba's
+runtime nor the GIL. That rules out `in` on a tuple and a `range` with a variable step.
+`fastmath` stays off: it would change the bytes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
+
+kernel = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)
+inline = numba.njit(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+
+ENTRY_POINTS: list[Callable[..., int]] = []
+
+
+def entry_point(function: Callable[..., int]) -> Callable[..., int]:
+    """Marks a function of integers that Python calls by name."""
+    ENTRY_POINTS.append(function)
+    return function
+
+
+def _viewer(result: Any, item_bytes: int) -> Any:
+    @intrinsic
+    def view(_: Any, address: Any, index: Any = 0) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            start = args[0]
+            if isinstance(index, types.Integer):
+                start = builder.add(start, builder.mul(args[1], start.type(item_bytes)))
+            return builder.inttoptr(start, context.get_value_type(result))
+
+        return result(types.int64, types.int64 if isinstance(index, types.Integer) else types.Omitted(0)), generate
+
+    return view
+
+
+def records_at(dtype: np.dtype) -> Any:
+    """A function of an address, and optionally an index, that gives the record there."""
+    return _viewer(numba.from_dtype(dtype), dtype.itemsize)
+
+
+bytes_at, shorts_at, ints_at, longs_at = (
+    _viewer(types.CPointer(element), element.bitwidth // 8)
+    for element in (types.uint8, types.uint16, types.int32, types.int64)
+)
+
+
+@intrinsic
+def address_of(_: Any, record: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(args[0], context.get_value_type(types.int64))
+
+    return types.int64(record), generate

@@ -1,0 +1,5 @@
+"""The sizes past which fastbin refuses."""
+
+MAX_PIXELS = 178_956_970  # Where Pillow, and so the reference, refuses too.
+MAX_TENSOR_BYTES = 4 << 30  # For one image.
+MAX_FILE_BYTES = (2 << 30) - 1  # OpenCV cannot index a larger buffer.

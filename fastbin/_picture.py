@@ -1,0 +1,91 @@
+"""Turns tensors back into pictures."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from fastbin._errors import FastbinError, RefusedError
+from fastbin._output.manifest import read_manifest
+from fastbin._output.reading import Output
+from fastbin._recipe.recipe import Recipe
+from fastbin._recipe.steps import Normalize
+from fastbin._recipe.values import value_table
+
+_GAP = 2
+
+
+def as_planes(tensor: np.ndarray, layout: str) -> np.ndarray:
+    return tensor if layout == "chw" else np.moveaxis(tensor, -1, -3)
+
+
+def levels(planes: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """Undoes the normalisation, without rounding."""
+    if planes.itemsize == 1:
+        return planes.view(np.uint8).astype(np.float32)
+    table = value_table([step for step in recipe.steps if isinstance(step, Normalize)], "float32")
+    black, white = table[0, :, None, None], table[255, :, None, None]
+    return (planes - black) * (255 / (white - black))
+
+
+def read_tensor(
+    path: Path, recipe: Recipe | None, shape: tuple[int, ...] | None, dtype: str | None
+) -> tuple[np.ndarray, Recipe | None]:
+    """A file as an array, with its recipe if one is given or recorded."""
+    if not path.is_file():
+        raise RefusedError(f"{path} is not a file; give one .bin or .npy tensor")
+    if not (recipe or shape) and read_manifest(path.parent) and path.name in (output := Output(path.parent)):
+        return output[path.name], output.recipe
+    if path.suffix.lower() == ".npy":
+        try:
+            return np.load(path, mmap_mode="r"), recipe
+        except (ValueError, EOFError) as error:
+            raise RefusedError(f"{path} is not a NumPy array of numbers ({error}); save it again") from None
+    shape = shape or (recipe.shape if recipe else None)
+    if shape is None:
+        raise RefusedError(f"nothing records the shape of {path}; give --preset NAME, or --shape such as 3,224,224")
+    dtype = dtype or (recipe.dtype if recipe else "float32")
+    size = path.stat().st_size
+    count, rest = divmod(size, math.prod(shape) * np.dtype(dtype).itemsize)
+    if rest or not count or (count > 1 and len(shape) > 3):
+        raise RefusedError(
+            f"{path} has {size:,} bytes, which is no whole number of {dtype} tensors of shape {shape}; "
+            "check the preset, --size, --shape and --dtype"
+        )
+    return np.memmap(path, dtype, "r", shape=shape if count == 1 else (count, *shape)), recipe
+
+
+def draw(tensor: np.ndarray, recipe: Recipe | None) -> np.ndarray:
+    """RGB pixels, with a batch as a grid. Without a recipe, the values are stretched from black to white."""
+    tensor = tensor[None] if tensor.ndim == 2 else tensor
+    if tensor.ndim not in (3, 4) or not tensor.size or not {tensor.shape[-3], tensor.shape[-1]} & {1, 3}:
+        raise RefusedError(f"shape {tensor.shape} is not an image; it needs 1 or 3 channels, first or last")
+    if tensor.dtype.kind not in "fiu":
+        raise FastbinError(f"dtype {tensor.dtype} cannot be drawn; give a tensor of numbers")
+    fitting = [layout for layout, axis in (("chw", -3), ("hwc", -1)) if tensor.shape[axis] in (1, 3)]
+    images = as_planes(tensor, recipe.layout if recipe and recipe.layout in fitting else fitting[0])
+    images = images.reshape(-1, *images.shape[-3:])
+    count, _, height, width = images.shape
+    columns = math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    grid = np.full((rows * (height + _GAP) - _GAP, columns * (width + _GAP) - _GAP, 3), 255, np.uint8)
+    low, high = value_range(tensor) if recipe is None and tensor.itemsize > 1 else (0, 255)
+    for index, planes in enumerate(images):
+        with np.errstate(all="ignore"):
+            if recipe or planes.itemsize == 1:
+                planes = levels(planes, recipe or Recipe())
+            else:
+                planes = (planes.astype(np.float32) - low) * (255 / (high - low or 1))
+        planes = planes[::-1] if recipe and recipe.channels == "bgr" else planes
+        top, left = index // columns * (height + _GAP), index % columns * (width + _GAP)
+        grid[top : top + height, left : left + width] = np.moveaxis(np.nan_to_num(planes).round().clip(0, 255), 0, -1)
+    return grid
+
+
+def value_range(tensor: np.ndarray) -> tuple[float, float]:
+    """The least and greatest finite value."""
+    low, high = float(tensor.min()), float(tensor.max())
+    if math.isfinite(high - low):
+        return low, high
+    finite = tensor[np.isfinite(tensor)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)

@@ -1,0 +1,85 @@
+"""The presets. Each reproduces a preprocessing script of the Ascend ModelZoo."""
+
+from dataclasses import replace
+
+from fastbin._errors import RefusedError
+from fastbin._recipe import checks
+from fastbin._recipe.recipe import Recipe
+from fastbin._recipe.steps import Crop, Flip, Normalize, Pad, Resize
+
+_IMAGENET = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+_HALF = Normalize(mean=0.5, std=0.5)
+_SHORT_256 = Resize(mode="short-side", side=256)
+_CENTRE_224 = Crop(width=224, height=224)
+
+PRESETS = {
+    "retinamask": Recipe(
+        steps=[
+            Resize(mode="fit", width=1344, height=1344),
+            Normalize(form="plain", mean=(102.9801, 115.9465, 122.7717), precision="float64"),
+            Pad(width=1344, height=1344),
+        ],
+        channels="bgr",
+    ),
+    "pamtri": Recipe(steps=[Resize(resampler="opencv-linear", width=256, height=256), _IMAGENET], decoder="opencv"),
+    "facenet": Recipe(steps=[Normalize(form="plain", mean=127.5, std=128)]),
+    "bit": Recipe(steps=[Resize(width=128, height=128), _HALF]),
+    "imagenet": Recipe(steps=[_SHORT_256, _CENTRE_224, _IMAGENET]),
+    "imagenet-bicubic": Recipe(steps=[replace(_SHORT_256, resampler="pillow-bicubic"), _CENTRE_224, _IMAGENET]),
+    "inception": Recipe(
+        steps=[Resize(mode="short-side", side=342), Crop(width=299, height=299, rounding="down"), _HALF]
+    ),
+    "aipp": Recipe(steps=[_SHORT_256, Crop(width=256, height=256)], layout="hwc", dtype="uint8"),
+    "reid": Recipe(steps=[Resize(width=128, height=256), _IMAGENET]),
+    "mlperf": Recipe(
+        steps=[replace(_SHORT_256, resampler="opencv-area"), replace(_CENTRE_224, rounding="down")],
+        decoder="opencv",
+        layout="hwc",
+        dtype="uint8",
+    ),
+    "yolo": Recipe(
+        steps=[
+            Resize(resampler="opencv-linear", mode="fit", width=640, height=640, rounding="half-even"),
+            Pad(width=640, height=640, align="center", fill=114),
+            Normalize(),
+        ],
+        decoder="opencv",
+    ),
+    "mmdet": Recipe(
+        steps=[
+            Resize(resampler="opencv-linear", mode="fit", width=1216, height=1216, rounding="half-up"),
+            Normalize(form="mmcv", mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375)),
+            Pad(width=1216, height=1216, align="center"),
+        ],
+        decoder="opencv",
+    ),
+    "detectron": Recipe(
+        steps=[
+            Resize(resampler="opencv-linear", mode="detectron", side=800, max_side=1333),
+            Normalize(form="plain", mean=(103.53, 116.28, 123.675)),
+            Pad(width=1344, height=1344),
+        ],
+        decoder="opencv",
+        channels="bgr",
+    ),
+}
+PRESET_NAMES = tuple(PRESETS)
+
+
+def preset(name: str, *, size: int | None = None) -> Recipe:
+    """A preset's recipe. `size` sets its final (longer) side and scales its other lengths, truncated."""
+    checks.choice("the preset", name, PRESETS)
+    recipe = PRESETS[name]
+    if size is None:
+        return recipe
+    size = checks.length("the size", size)
+    if recipe.shape is None:
+        raise RefusedError(f"the preset {name} keeps each image's own size, so it takes no size")
+    final_side = max(recipe.shape)
+    steps = list(recipe.steps)
+    for index, step in enumerate(steps):
+        if not isinstance(step, Normalize | Flip):
+            keys = [key for key in ("width", "height", "side", "max_side") if getattr(step, key, 0)]
+            lengths: dict = {key: max(getattr(step, key) * size // final_side, 1) for key in keys}
+            steps[index] = replace(step, **lengths)
+    return replace(recipe, steps=steps)

@@ -1,0 +1,141 @@
+"""Images in a folder, or in a tree of class folders."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fastbin._errors import RefusedError
+from fastbin._sources.dataset import Dataset, Label, Source
+
+# Exactly what torchvision.datasets.ImageFolder accepts.
+_IMAGE_FOLDER_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+# HEIC and JPEG XL are here to fail by name, since passing over them would lose photographs.
+IMAGE_SUFFIXES = (
+    *_IMAGE_FOLDER_SUFFIXES,
+    *(".jpe", ".jfif", ".gif", ".pbm", ".pnm", ".jp2", ".tga", ".avif", ".heic", ".heif", ".jxl"),
+)
+_OTHER_SUFFIXES = (".json", ".txt", ".xml", ".csv", ".db", ".ini", ".bin", ".npy", ".info", ".ds_store")
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
+    except OSError as error:
+        raise RefusedError(f"{folder}: {error.strerror}; give a folder of images that you can read") from None
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that leads to itself.
+        return False
+
+
+def is_image(name: str, path: str) -> bool:
+    """By suffix, so that a damaged image is reported; by content where the suffix says nothing."""
+    lowered = name.lower()
+    if lowered.endswith(IMAGE_SUFFIXES):
+        return not name.startswith("._")
+    if lowered.endswith(_OTHER_SUFFIXES) or name.startswith(".") or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            head = file.read(12)
+    except OSError:
+        return False
+    return head.startswith(_SIGNATURES) or head[8:] == b"WEBP" or (head[:2], head[6:10]) == (b"BM", bytes(4))
+
+
+def _holds_no_images(entry: os.DirEntry[str]) -> bool:
+    """A hidden or system folder, or fastbin's own output."""
+    hidden = entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "__pycache__", "lost+found")
+    return hidden or os.path.isdir(os.path.join(entry.path, ".fastbin"))
+
+
+def _walk(top: str, prefix: str, everything: bool, above: frozenset[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each folder under `top`, as a relative path, with its files. Links are followed."""
+    real = os.path.realpath(top) if os.path.islink(top) or not above else None
+    if real in above or prefix.count("/") > 40:
+        raise RefusedError(f"{top} links back to a folder above it, so the images never end; remove the link")
+    files = []
+    for entry in _entries(top):
+        if not _is_folder(entry):
+            files.append(entry.name)
+        elif everything or not _holds_no_images(entry):
+            yield from _walk(entry.path, f"{prefix}/{entry.name}", everything, above | {real} if real else above)
+    yield prefix, files
+
+
+def _class_files(root: str, entry: os.DirEntry[str], everything: bool) -> list[str]:
+    folders = sorted(_walk(entry.path, entry.name, everything, frozenset([root])))
+    return [f"{folder}/{name}" for folder, files in folders for name in files]
+
+
+def _dataset(source: Source, names: list[str], seen: int, labels: list[Label] | None = None) -> Dataset:
+    if not names:
+        raise RefusedError(f"{source.path} holds no images; give the folder that has the image files")
+    root = os.path.realpath(source.path)
+    return Dataset(replace(source, path=root), root, names, labels, passed_over=seen - len(names))
+
+
+def flat(source: Source) -> Dataset:
+    """The images directly in the folder."""
+    entries = _entries(source.path)
+    folders = [entry.name for entry in entries if _is_folder(entry) and not _holds_no_images(entry)]
+    files = [entry for entry in entries if not _is_folder(entry)]
+    names = [entry.name for entry in files if is_image(entry.name, entry.path)]
+    if folders and not names:
+        example = os.path.join(source.path, folders[0])
+        raise RefusedError(f"{source.path} holds folders but no images; give one of those, such as {example}")
+    dataset = _dataset(source, names, len(files))
+    if folders:
+        dataset.notes.append(f"{len(folders)} folder(s) inside {source.path}, such as {folders[0]}, were not read")
+    return dataset
+
+
+def tree(source: Source) -> Dataset:
+    """All images under the folder. If none lies at the top, its folders are classes, numbered by name."""
+    entries, root = _entries(source.path), os.path.realpath(source.path)
+    files = [entry for entry in entries if not _is_folder(entry)]
+    loose = [entry.name for entry in files if is_image(entry.name, entry.path)]
+    classes = [entry for entry in entries if _is_folder(entry) and not _holds_no_images(entry)]
+    names, seen, empty = list(loose), len(files), []
+    labels: list[Label] = []
+    for label, entry in enumerate(classes):
+        found = _class_files(root, entry, everything=False)
+        images = [name for name in found if is_image(name.rpartition("/")[2], f"{root}/{name}")]
+        names += images
+        labels += [label] * len(images)
+        seen += len(found)
+        empty += [] if images else [entry.name]
+    dataset = _dataset(source, names, seen, None if loose else labels)
+    if loose and labels:
+        dataset.notes.append(f"{loose[0]} lies outside the class folders, so the images have no labels")
+    elif empty and not loose:
+        dataset.notes.append(f"the class folder {empty[0]} holds no images, but keeps its label")
+    return dataset
+
+
+def image_folder(source: Source) -> Dataset:
+    """Classes, files and order as `torchvision.datasets.ImageFolder` finds them."""
+    entries, root = _entries(source.path), os.path.realpath(source.path)
+    classes = [entry for entry in entries if _is_folder(entry)]
+    if not classes:
+        raise RefusedError(f"{source.path} holds no class folders; give the folder with one folder per person")
+    names: list[str] = []
+    labels: list[Label] = []
+    seen = len(entries) - len(classes)
+    for label, entry in enumerate(classes):
+        found = _class_files(root, entry, everything=True)
+        images = [name for name in found if name.lower().endswith(_IMAGE_FOLDER_SUFFIXES)]
+        if not images:
+            raise RefusedError(
+                f"{entry.path} counts as a class but holds no images, which ImageFolder refuses too; "
+                "move it out of the source"
+            )
+        names += images
+        labels += [label] * len(images)
+        seen += len(found)
+    return _dataset(source, names, seen, labels)

@@ -1,0 +1,75 @@
+"""Images that a list file or a COCO annotation file names."""
+
+import json
+import os
+from typing import Any
+
+from fastbin._errors import RefusedError
+from fastbin._sources.dataset import Dataset, Label, Source
+from fastbin._sources.folders import IMAGE_SUFFIXES
+from fastbin._sources.rows import Row, exists_in, read_rows, whole_number
+from fastbin._text import read_text
+
+
+def _dataset(source: Source, names: list[str], candidates: list[str]) -> Dataset:
+    root = next((folder for folder in candidates if any(map(exists_in(folder), names))), None)
+    if root is None:
+        raise RefusedError(
+            f"{source.path}: none of its images, such as {names[0]}, is in {' or '.join(candidates)}; "
+            "give their folder with --images"
+        )
+    root = os.path.realpath(root)
+    return Dataset(Source(source.kind, os.path.realpath(source.path), root), root, names)
+
+
+def list_file(source: Source) -> Dataset:
+    if source.path.lower().endswith(IMAGE_SUFFIXES):
+        raise RefusedError(f"{source.path} is one image; give its folder, or a list file that names it")
+    candidates = [source.detail] if source.detail else [*dict.fromkeys([os.path.dirname(source.path) or ".", "."])]
+    notes: list[str] = []
+    rows = read_rows(source.path, exists_in(*candidates), notes, cells_wanted=2)
+    dataset = _dataset(source, [row.name for row in rows], candidates)
+    dataset.labels, dataset.notes = _labels(source.path, rows), notes
+    return dataset
+
+
+def _labels(path: str, rows: list[Row]) -> list[Label] | None:
+    if not any(row.cells for row in rows):
+        return None
+    for row in rows:
+        if len(row.cells) != 1 or len(row.cells[0].split()) != 1:
+            found = "more than one word follows the name" if row.cells else "the label is missing"
+            raise RefusedError(f"{path}, line {row.line}: {found}; give every image one label, or none")
+    numbers = [whole_number(row.cells[0]) for row in rows]
+    if None in numbers:
+        return [row.cells[0] for row in rows]
+    return [number for number in numbers if number is not None]
+
+
+def annotations(source: Source) -> Dataset:
+    def only_images(table: dict[str, Any]) -> Any:
+        # Dropping the rest while parsing keeps train2017's polygons out of memory.
+        return table if "images" in table else table.get("file_name")
+
+    try:
+        table = json.loads(read_text(source.path), object_hook=only_images)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise RefusedError(f"{source.path}: not valid JSON ({error}); fetch or save the file again") from None
+    names = table.get("images") if isinstance(table, dict) else None
+    if not isinstance(names, list) or not names:
+        raise RefusedError(f'{source.path} has no "images"; give a COCO annotation file')
+    for number, name in enumerate(names, 1):
+        if not _is_file_name(name):
+            raise RefusedError(f'{source.path}: image {number} has no usable "file_name"; give it one')
+    folder = os.path.dirname(source.path) or "."
+    split = os.path.splitext(os.path.basename(source.path))[0].rpartition("_")[2]
+    usual = [f"../{split}", f"../images/{split}", split, "images", "../images", "."]
+    nearby = [os.path.normpath(os.path.join(folder, place)) for place in usual]
+    return _dataset(source, names, [source.detail] if source.detail else nearby)
+
+
+def _is_file_name(name: object) -> bool:
+    try:
+        return isinstance(name, str) and name != "" and b"\0" not in os.fsencode(name)
+    except UnicodeError:
+        return False

@@ -1,0 +1,53 @@
+"""VeRi-776: vehicle crops in the order of a label file, a name list, or their names."""
+
+import os
+import re
+
+from fastbin._errors import RefusedError
+from fastbin._sources import folders
+from fastbin._sources.dataset import Dataset, Source
+from fastbin._sources.rows import exists_in, read_rows, whole_number
+
+_IDS = re.compile(r"([0-9]{1,18})_c([0-9]{1,18})_")
+
+
+def veri_source(dataset_folder: str, part: str, images: str | None) -> Source:
+    """`part` is "query" or "test"."""
+    orders = [os.path.join(dataset_folder, name) for name in (f"label_{part}.csv", f"name_{part}.txt")]
+    images = images or os.path.join(dataset_folder, f"image_{part}")
+    return Source("veri", images, next(filter(os.path.exists, orders), ""))
+
+
+def ids_in_name(name: str) -> tuple[int | str, int | str]:
+    """Vehicle and camera of a name like 0002_c002_00030600_0.jpg; empty for other names."""
+    match = _IDS.match(os.path.basename(name))
+    return (int(match[1]), int(match[2])) if match else ("", "")
+
+
+def veri(source: Source) -> Dataset:
+    if not os.path.isdir(source.path):
+        raise RefusedError(
+            f"{source.path}: no such folder; check --root and --dataset, or --query_dir and --gallery_dir"
+        )
+    dataset = folders.flat(source)
+    if not source.detail:
+        dataset.labels = [ids_in_name(name)[0] for name in dataset.names]
+        return dataset
+    rows = read_rows(source.detail, exists_in(source.path), dataset.notes, cells_wanted=1)
+    dataset.labels = []
+    for row in rows:
+        vehicle = whole_number(row.cells[0]) if row.cells else ids_in_name(row.name)[0]
+        if vehicle is None:
+            raise RefusedError(
+                f"{source.detail}, line {row.line}: the vehicle id {row.cells[0]!r} is not a whole number; correct it"
+            )
+        dataset.labels.append(vehicle)
+    unlisted = sorted(set(dataset.names) - {row.name for row in rows})
+    if unlisted:
+        dataset.notes.append(
+            f"{len(unlisted)} image(s) in {source.path}, such as {unlisted[0]}, are not in {source.detail} "
+            "and are left out"
+        )
+    dataset.names = [row.name for row in rows]
+    dataset.source = Source("veri", dataset.root, os.path.realpath(source.detail))
+    return dataset

@@ -1,0 +1,123 @@
+"""Checks a tensor folder against the reference."""
+
+import io
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fastbin._output.manifest import tensor_folder
+from fastbin._output.naming import file_names, is_tensor_name
+from fastbin._sources import list_samples
+from fastbin._verify.differences import describe
+from fastbin._verify.findings import Findings, spread
+from fastbin._verify.reference import open_image, reference
+
+
+def verify(path: Path, sample: int | None, workers: int, progress: Callable[[int, int], None]) -> Findings:
+    check = _Check(path)
+    findings = Findings(limit=check.limit)
+    for folder in filter(None, (check.folder, check.labels)):
+        there = set(filter(is_tensor_name, os.listdir(folder))) if folder.is_dir() else set()
+        for name in check.names[: check.expected]:
+            if name not in there:
+                findings.add("missing", folder / name, "run the conversion again, or its other shards")
+        for name in sorted(there.difference(check.names)):
+            findings.add("extra", folder / name, "it is not this job's, but will be read as input; move it")
+    files = [file for file, name in enumerate(check.names) if os.path.lexists(check.folder / name)]
+    chosen = spread(files, sample)
+    findings.unsampled = len(files) - len(chosen)
+    torch.set_num_threads(1)
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for done, (file, problem) in enumerate(zip(chosen, pool.map(check.problem, chosen), strict=True), 1):
+            findings.note(problem and (problem[0], check.folder / check.names[file], problem[1]))
+            progress(done, len(chosen))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    for file in sorted(set(files).difference(chosen)):
+        if size_problem := check.size_problem(file):
+            findings.add("wrong size", check.folder / check.names[file], size_problem)
+    return findings
+
+
+class _Check:
+    def __init__(self, path: Path) -> None:
+        self.folder, manifest = tensor_folder(path)
+        self._recipe, self._packing = manifest.recipe, manifest.packing
+        self._dataset = list_samples(manifest.source)
+        self.names = file_names(self._dataset, self._packing)
+        self.limit = manifest.limit if manifest.limit and manifest.limit < len(self._dataset.names) else None
+        self.expected = self._packing.file_count(self.limit or len(self._dataset.names))
+        relative = self._packing.label_folder
+        self.labels = Path(os.path.normpath(self.folder / relative)) if relative else None
+
+    def _members(self, file: int) -> range:
+        return self._packing.members(
+            file, self.limit if self.limit and file < self.expected else len(self._dataset.names)
+        )
+
+    def _tensor(self, index: int) -> np.ndarray:
+        dataset = self._dataset
+        if dataset.pixels is not None:
+            return reference(self._recipe, Image.fromarray(dataset.pixels[index].transpose(1, 2, 0)))
+        return reference(self._recipe, open_image(dataset.describe(index), self._recipe.decoder))
+
+    def _header(self, members: int, shape: tuple[int, ...]) -> bytes:
+        header = io.BytesIO()
+        if self._packing.format == "npy":
+            like = np.broadcast_to(np.zeros((), self._recipe.dtype), self._packing.file_shape(members, shape))
+            np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(like))
+        return header.getvalue()
+
+    def size_problem(self, file: int, shape: tuple[int, ...] | None = None) -> str | None:
+        members, shape = len(self._members(file)), shape or self._recipe.shape
+        if shape is None:
+            return None
+        tensor_bytes = int(np.prod(shape)) * np.dtype(self._recipe.dtype).itemsize
+        wanted = len(self._header(members, shape)) + self._packing.slots(members) * tensor_bytes
+        path = self.folder / self.names[file]
+        size = path.stat().st_size if path.is_file() else 0
+        return None if size == wanted else f"{size:,} bytes instead of {wanted:,}"
+
+    def problem(self, file: int) -> tuple[str, str] | None:
+        try:
+            with open(self.folder / self.names[file], "rb") as content:
+                return self._tensor_problem(file, content) or self._label_problem(file)
+        except OSError as error:
+            return "unreadable", str(error.strerror)
+
+    def _tensor_problem(self, file: int, content: IO[bytes]) -> tuple[str, str] | None:
+        members, wanted = self._members(file), np.zeros(0)
+        for slot in range(self._packing.slots(len(members))):
+            if slot >= len(members):
+                wanted = np.zeros_like(wanted)
+            else:
+                try:
+                    wanted = self._tensor(members[slot])
+                except Exception as error:  # Whatever the libraries raise on a bad image.
+                    return (
+                        "differs",
+                        f"the reference fails on {self._dataset.describe(members[slot])} ({error})",
+                    )
+            if size_problem := self.size_problem(file, wanted.shape):
+                return "wrong size", size_problem
+            if slot == 0 and content.read(len(header := self._header(len(members), wanted.shape))) != header:
+                return "differs", "its .npy header is not the expected one"
+            found = content.read(wanted.nbytes)
+            if found != wanted.tobytes():
+                where = f"image {slot} of the batch: " if self._packing.batch_size else ""
+                return "differs", where + describe(wanted, found, self._recipe, "the reference")
+        return None
+
+    def _label_problem(self, file: int) -> tuple[str, str] | None:
+        if self.labels is None or not (path := self.labels / self.names[file]).exists():
+            return None
+        members = self._members(file)
+        wanted = torch.tensor((self._dataset.labels or [])[members.start : members.stop]).numpy().tobytes()
+        return None if path.read_bytes() == wanted else ("differs", f"its labels in {path} are wrong")
