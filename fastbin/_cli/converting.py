@@ -131,7 +131,9 @@ def conclude(reports: Sequence[Report], args: argparse.Namespace) -> int:
     if args.json:
         import json
 
-        outputs = [vars(r) | {"failures": [failure._asdict() for failure in r.failures]} for r in reports]
+        outputs: list[dict[str, Any]] = [
+            vars(r) | {"failures": [failure._asdict() for failure in r.failures]} for r in reports
+        ]
         summed = ("images", "converted", "kept", "unwritten", "passed_over", "needed_bytes", "seconds")
         totals = {key: sum(output[key] for output in outputs) for key in summed}
         failures = [failure for output in outputs for failure in output["failures"]]

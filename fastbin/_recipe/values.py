@@ -37,11 +37,11 @@ def _normalize(values: np.ndarray, step: Normalize) -> np.ndarray:
     if step.form == "mmcv":
         import cv2
 
-        # OpenCV 4 and 5 round these differently, so the installed one must do it. It would take
-        # an image of under five pixels for a scalar, hence the repetition.
-        image = np.tile(values, (8, 1, 1))
+        # OpenCV 4 and 5 round these differently, so the installed one must do it. It misreads
+        # an image with a side under five as a scalar, hence the repetition.
+        image = np.tile(values, (8, 8, 1))
         image = cv2.subtract(image, mean.astype(np.float64)[None])
-        return cv2.multiply(image, 1 / std.astype(np.float64)[None])[0]
+        return cv2.multiply(image, 1 / std.astype(np.float64)[None])[0, : len(values)]
     values = values.astype(real)
     if step.form == "unit":
         values = values / real(255)

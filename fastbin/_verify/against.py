@@ -27,7 +27,7 @@ def compare(path: Path, other: Path, sample: int | None, progress: Callable[[int
     pairs = _pairs(folder, other, findings)
     labels = manifest.packing.label_folder
     if labels and (folder / labels).is_dir() and (other / labels).is_dir():
-        pairs += _pairs(*(Path(os.path.normpath(parent / labels)) for parent in (folder, other)), findings)
+        pairs += _pairs((folder / labels).resolve(), (other / labels).resolve(), findings)
     chosen = spread(pairs, sample)
     findings.unsampled = len(pairs) - len(chosen)
     for done, (ours, theirs) in enumerate(chosen, 1):

@@ -13,8 +13,8 @@ def describe(known: np.ndarray, content: bytes, recipe: Recipe, other: str, ours
     """`known` is fastbin's tensor if `ours`, and `content` then is `other`'s. Otherwise it is the reverse."""
     if len(content) != known.nbytes:
         dtype = _DTYPES.get(len(content) // known.size) if len(content) % known.size == 0 else None
-        cause = f"dtype: that file is {dtype}, not {known.dtype}" if dtype else "another size, crop or batch size"
-        return f"{known.nbytes:,} bytes here, {len(content):,} in {other}; likely cause: {cause}"
+        reason = f"dtype: that file is {dtype}, not {known.dtype}" if dtype else "another size, crop or batch size"
+        return f"{known.nbytes:,} bytes here, {len(content):,} in {other}; likely cause: {reason}"
     found = np.frombuffer(content, known.dtype).reshape(known.shape)
     unequal = found.view(f"u{known.itemsize}") != known.view(f"u{known.itemsize}")
     first = tuple(int(index) for index in np.unravel_index(unequal.argmax(), known.shape))

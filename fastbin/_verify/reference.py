@@ -122,11 +122,11 @@ def _normalize(picture: Picture, step: Normalize) -> torch.Tensor:
     mean, std = list(triple(step.mean)), list(triple(step.std))
     if step.form == "mmcv":
         pixels = _as_tensor(picture).permute(1, 2, 0).float().numpy()
-        # Five or more rows, because OpenCV takes a tiny image for a scalar.
-        padded = np.pad(pixels, ((0, 4), (0, 0), (0, 0)))
+        # OpenCV misreads an image with a side under five as a scalar.
+        padded = np.pad(pixels, ((0, 4), (0, 4), (0, 0)))
         mean_row, std_row = (np.array([v], np.float32).astype(np.float64) for v in (mean, std))
         padded = cv2.multiply(cv2.subtract(padded, mean_row), 1 / std_row)
-        return torch.from_numpy(padded[:-4]).permute(2, 0, 1)
+        return torch.from_numpy(padded[:-4, :-4]).permute(2, 0, 1)
     real = getattr(torch, step.precision)
     if step.form == "plain":
         tensor = _as_tensor(picture).to(real)

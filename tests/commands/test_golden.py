@@ -1,0 +1,28 @@
+"""The digests of what the original ModelZoo scripts write."""
+
+import hashlib
+from pathlib import Path
+
+import pytest
+
+PRESETS = ["imagenet", "imagenet-bicubic", "inception", "aipp", "reid", "mlperf", "yolo", "mmdet", "detectron"]
+COCO = "coco --image_src_path {data}/coco/val2017 --bin_file_path bins"
+CIFAR = "cifar10 --dataset_path {data}/cifar10 --save_path bins --label_path label.txt"
+CASES = [
+    *(("coco", f"{COCO} --writer {w} --workers {n}") for w in ("auto", "mmap", "write") for n in (1, 2, 32)),
+    *((f"veri-batch{n}", f"veri --root {{data}} --test-batch {n}") for n in (1, 4)),
+    *((f"faces-batch{n}", f"faces --crop_dir {{data}}/faces --save_dir out --batch_size {n}") for n in (1, 4)),
+    *((f"cifar10-batch{n}", f"{CIFAR} --batch_size {n}") for n in (1, 8)),
+    *(
+        (f"preset-{name}", f"convert {{data}}/coco/val2017 bins --preset {name}" + " --size 1280" * (name == "yolo"))
+        for name in PRESETS
+    ),
+]
+
+
+@pytest.mark.parametrize(("golden", "command"), CASES, ids=[f"{n}-{case[0]}" for n, case in enumerate(CASES)])
+def test_the_files_are_the_original_scripts(cli, shared, golden, command):
+    assert cli([word.format(data=shared / "data") for word in command.split()]).code == 0
+    wanted = {name: digest for digest, name in map(str.split, (shared / f"golden/{golden}.sha256").open())}
+    assert {name: hashlib.sha256(Path(name).read_bytes()).hexdigest() for name in wanted} == wanted
+    assert {str(path) for path in Path().rglob("*.bin")} <= wanted.keys()

@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fastbin._cli import main
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("FASTBIN_TEST_EXAMPLES", 200)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not os.environ.get("FASTBIN_TEST_DATA"):
+        pytest.skip("FASTBIN_TEST_DATA is not set")
+    return Path(os.environ["FASTBIN_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty current folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def cli(here, capsys):
+    """Runs a command line in an empty folder. Text is split on spaces; paths and lists are taken whole."""
+
+    def run(*parts):
+        words = []
+        for part in parts:
+            words += part.split() if isinstance(part, str) else part if isinstance(part, list) else [str(part)]
+        try:
+            code = main(words)
+        except SystemExit as stop:
+            code = stop.code
+        return Result(code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,86 @@
+"""A real Dask scheduler and worker processes, on the loopback address."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ENVIRONMENT, digests, finish, images, leftovers, start, wait_until
+
+JOB = ["convert", "in", "out", "--preset", "yolo", "--size", "256", "--batch-size", "3", "--info-file", "info"]
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.processes = folder, []
+        folder.mkdir()
+        self._start("dask_scheduler", "--port", "0", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", "s.json")
+        wait_until(lambda: (folder / "s.json").exists() and (folder / "s.json").read_text().endswith("}"))
+        self.address = json.loads((folder / "s.json").read_text())["address"]
+
+    def _start(self, module, *arguments):
+        command = [
+            sys.executable,
+            "-m",
+            f"distributed.cli.{module}",
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+            *arguments,
+        ]
+        log = self.folder / f"{len(self.processes)}.log"
+        with log.open("w") as file:
+            self.processes.append(subprocess.Popen(command, cwd=self.folder, env=ENVIRONMENT, stderr=file))
+        return log
+
+    def add_worker(self, *arguments):
+        options = "--nthreads", "1", "--no-nanny", "--dashboard-address", "127.0.0.1:0", "--local-directory", "."
+        log = self._start("dask_worker", self.address, *options, *arguments)
+        wait_until(lambda: "Registered to" in log.read_text())
+        return self.processes[-1]
+
+
+@pytest.fixture
+def cluster(here):
+    cluster = Cluster(here / "cluster")
+    yield cluster
+    for process in cluster.processes:
+        process.kill()
+        process.wait()
+
+
+def test_a_run_that_loses_a_worker_equals_a_local_run(cli, cluster):
+    images("in", 600)[7].write_bytes(b"")
+    assert cli(JOB).code == 1
+    wanted = digests("out"), Path("info").read_text()
+    Path("out").rename("local")
+    doomed = cluster.add_worker()
+    run = start(*JOB, "--scheduler", cluster.address)
+    wait_until(lambda: any(Path("out").glob("*.bin")))
+    doomed.kill()
+    assert len(digests("out")) < len(wanted[0])
+    cluster.add_worker(), cluster.add_worker()
+    code, out, err = finish(run)
+    assert code == 1 and "007.jpg: the file is empty" in err and "converted 597 of 600" in out
+    assert (digests("out"), Path("info").read_text()) == wanted and not leftovers("out")
+
+
+def test_a_worker_whose_libraries_change_the_bytes_is_refused(cli, cluster):
+    images("in", 2)
+    (cluster.folder / "old_opencv.py").write_text("import cv2\ncv2.__version__ = '3.0.0'\n")
+    cluster.add_worker("--preload", "old_opencv.py")
+    result = cli("convert in out --preset mmdet --size 32 --scheduler", cluster.address)
+    assert result.code == 2 and "opencv 3.0.0 instead of" in result.err and not Path("out").exists()
+    assert cli("convert in out --preset bit --scheduler", cluster.address).code == 0
+    assert cli("verify out").code == 0
+
+
+def test_a_scheduler_that_is_down_is_named(cli, cluster, monkeypatch):
+    images("in", 1)
+    cluster.processes[0].kill()
+    cluster.processes[0].wait()
+    monkeypatch.setattr("fastbin._engine.cluster._CONNECT_SECONDS", 1)
+    result = cli("coco in --scheduler", cluster.address)
+    assert result.code == 2 and f"no Dask scheduler answers at {cluster.address}" in result.err
