@@ -65,9 +65,7 @@ class Checkpoint:
         wanted, stored = model.state_dict(), self.tensors
         problems = {
             # Inference never reads these counters, and old versions of torch did not write them.
-            "missing": [
-                key for key in wanted if key not in stored and not key.endswith("num_batches_tracked")
-            ],
+            "missing": [key for key in wanted if key not in stored and not key.endswith("num_batches_tracked")],
             "extra": [key for key in stored if key not in wanted],
             "misshapen": [
                 f"{key}: {shape_text(stored[key].shape)} in the file, {shape_text(tensor.shape)} in the model"

@@ -17,6 +17,7 @@ from fastbin.export._describe import error_text
 from fastbin.export._plan import ExportPlan
 from fastbin.export._probe import Probe, make_probes
 from fastbin.export._read_back import check_interface, check_outputs
+from fastbin.export._runtime import outputs_copied
 
 SIMPLIFY_CHECKS = 3
 
@@ -34,9 +35,7 @@ def write_onnx(plan: ExportPlan, path: Path, *, simplify: bool, report: Callable
             cause = str(error) if isinstance(error, MismatchError) else error_text(error)
             if isinstance(error, OSError):
                 advice = "Check the free space and permissions of its folder"
-            raise FastbinError(
-                f"{path} was not written. {action} failed: {cause.rstrip('.')}. {advice}"
-            ) from error
+            raise FastbinError(f"{path} was not written. {action} failed: {cause.rstrip('.')}. {advice}") from error
 
     untraceable = "A model that branches on its input's values or batch size cannot be traced"
     destination = path.resolve()
@@ -113,9 +112,9 @@ def _trace(plan: ExportPlan, probe: Probe, path: Path) -> None:
 def _simplify(plan: ExportPlan, probe: Probe, path: Path) -> None:
     # Each group norm costs onnxsim one round, and BiT has more than its default of 50 allows.
     os.environ.setdefault("ONNXSIM_FIXED_POINT_ITERS", "500")
-    simplified, unchanged = onnxsim.simplify(
-        onnx.load(path), check_n=SIMPLIFY_CHECKS, test_input_shapes={plan.input_name: list(probe.input.shape)}
-    )
+    shapes = {plan.input_name: list(probe.input.shape)}
+    with outputs_copied():
+        simplified, unchanged = onnxsim.simplify(onnx.load(path), check_n=SIMPLIFY_CHECKS, test_input_shapes=shapes)
     if not unchanged:
         raise MismatchError("the simplified model gives other outputs than the original")
     # Saved here, because onnxsim would move weights above 100 MB into a second file.

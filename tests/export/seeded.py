@@ -62,9 +62,7 @@ RETINANET:
 def image(side, seed=1):
     random = np.random.RandomState(seed)
     layers = [random.standard_normal((1, 3, side // cell, side // cell)) for cell in (1, 8, 32)]
-    return 30 * sum(
-        layer.repeat(side // layer.shape[2], 2).repeat(side // layer.shape[3], 3) for layer in layers
-    )
+    return 30 * sum(layer.repeat(side // layer.shape[2], 2).repeat(side // layer.shape[3], 3) for layer in layers)
 
 
 def draw(key, shape, gain=1.4):
@@ -115,9 +113,7 @@ def save_pamtri(path, classes=(575, 10, 9)):
 
 
 def save_facenet(path):
-    torch.save(
-        {**weights(FaceNet()), "logits.weight": torch.ones(8631, 512), "logits.bias": torch.ones(8631)}, path
-    )
+    torch.save({**weights(FaceNet()), "logits.weight": torch.ones(8631, 512), "logits.bias": torch.ones(8631)}, path)
 
 
 def save_bit(path, **save_options):
@@ -133,7 +129,5 @@ def save_bit(path, **save_options):
     for layer in model.modules():
         if type(layer).__name__ in original_names and layer is not model.head.conv:
             layer.__class__ = getattr(package, original_names[type(layer).__name__])
-    with mock.patch.dict(
-        sys.modules, {"bit_pytorch": types.ModuleType("bit_pytorch"), package.__name__: package}
-    ):
+    with mock.patch.dict(sys.modules, {"bit_pytorch": types.ModuleType("bit_pytorch"), package.__name__: package}):
         torch.save(nn.DataParallel(model), path, **save_options)

@@ -82,9 +82,7 @@ def test_code_in_a_checkpoint_is_named_and_not_run(path, tmp_path):
             return leave_marker, (str(tmp_path / "marker"),)
 
     torch.save({"model": WEIGHTS, "hook": LeavesMarker()}, path)
-    with pytest.raises(
-        RefusedError, match=r"weights.pth needs \S*leave_marker to load, and fastbin runs no code"
-    ):
+    with pytest.raises(RefusedError, match=r"weights.pth needs \S*leave_marker to load, and fastbin runs no code"):
         read_checkpoint(path)
     assert not (tmp_path / "marker").exists()
 
@@ -120,9 +118,7 @@ def test_file_without_weights_is_refused(path, content, message):
 
 
 @pytest.mark.parametrize("name", ["weights.pth", "weights.safetensors"])
-@pytest.mark.parametrize(
-    "damage", [lambda data: b"", lambda data: data[:900], lambda data: b"<html>404</html>"]
-)
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:900], lambda data: b"<html>404</html>"])
 def test_damaged_file_is_refused_without_advice_to_lift_the_restriction(tmp_path, name, damage):
     torch.save(WEIGHTS, tmp_path / "whole")
     (tmp_path / name).write_bytes(damage((tmp_path / "whole").read_bytes()))

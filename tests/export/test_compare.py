@@ -6,9 +6,7 @@ from fastbin.export._compare import MismatchError, compare_detections, compare_t
 
 def detections():
     return {
-        "bboxs": np.array(
-            [[0, 0, 50, 50], [9, 9, 60, 70], [0, 0, 222.99, 222.99], [5, 5, 20, 20]], np.float32
-        ),
+        "bboxs": np.array([[0, 0, 50, 50], [9, 9, 60, 70], [0, 0, 222.99, 222.99], [5, 5, 20, 20]], np.float32),
         "labels": np.array([1, 2, 3, 4], np.int32),
         "scores": np.array([0.9, 0.9, 0.5, 0.2], np.float32),
         "masks": np.linspace(0, 1, 16, dtype=np.float32).reshape(4, 1, 2, 2),

@@ -67,9 +67,7 @@ class TestAnyModel:
             ),
         ],
     )
-    def test_torchvision_model_takes_its_class_count_from_the_checkpoint(
-        self, tmp_path, name, options, last_key
-    ):
+    def test_torchvision_model_takes_its_class_count_from_the_checkpoint(self, tmp_path, name, options, last_key):
         tensors = torchvision.models.get_model(name, num_classes=7, **options).state_dict()
         torch.save(tensors, tmp_path / "w.pth")
         plan = plan_custom(name, weight_path=tmp_path / "w.pth", input_shape=(1, 3, 64, 64))
@@ -77,9 +75,7 @@ class TestAnyModel:
 
     def test_densenet_loads_from_the_published_spelling(self, tmp_path):
         tensors = torchvision.models.densenet121().state_dict()
-        old = {
-            key.replace(".norm1.", ".norm.1.").replace(".conv2.", ".conv.2."): t for key, t in tensors.items()
-        }
+        old = {key.replace(".norm1.", ".norm.1.").replace(".conv2.", ".conv.2."): t for key, t in tensors.items()}
         torch.save(old, tmp_path / "w.pth")
         plan = plan_custom("densenet121", weight_path=tmp_path / "w.pth", input_shape=(1, 3, 64, 64))
         torch.testing.assert_close(plan.model.state_dict(), tensors, rtol=0, atol=0)
@@ -99,6 +95,18 @@ class TestSimplify:
         monkeypatch.setattr(onnxsim, "simplify", record)
         run("export", CLASSIFIER, *SHAPE, *flags)
         assert seen == checks
+
+    def test_outputs_of_its_checks_do_not_keep_their_sessions_memory(self, run, monkeypatch):
+        outputs, run_model = [], onnxsim.backend.run_model
+
+        def record(*arguments, **options):
+            result = run_model(*arguments, **options)
+            outputs.extend(result.values())
+            return result
+
+        monkeypatch.setattr(onnxsim.backend, "run_model", record)
+        run("export", CLASSIFIER, *SHAPE)
+        assert [output.flags.owndata for output in outputs] == [True] * 6
 
 
 def newer_opset(model):

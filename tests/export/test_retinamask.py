@@ -144,9 +144,7 @@ class TestConfiguration:
             ("MODEL.ROI_MASK_HEAD.CANONICAL_LEVEL", 9, "masks"),
         ],
     )
-    def test_key_that_leaves_the_weights_shapes_alone_still_changes_the_result(
-        self, narrow, key, value, output
-    ):
+    def test_key_that_leaves_the_weights_shapes_alone_still_changes_the_result(self, narrow, key, value, output):
         assert np.abs(detect(narrow({key: value}))[output] - detect(narrow())[output]).max() > 1e-3
 
     def test_keys_that_change_shapes_reach_the_file(self, narrow, run):
@@ -221,9 +219,7 @@ def test_indices_beyond_float32_split_exactly_in_the_graph(tmp_path):
     index = np.arange(338_454 * 80 - 200, 338_454 * 80)
     model = factories.Function(lambda flat: split_index(flat, 80))
     path = tmp_path / "split.onnx"
-    torch.onnx.export(
-        model, (torch.from_numpy(index),), path, input_names=["n"], opset_version=11, dynamo=False
-    )
+    torch.onnx.export(model, (torch.from_numpy(index),), path, input_names=["n"], opset_version=11, dynamo=False)
     np.testing.assert_array_equal(open_session(path).run(None, {"n": index}), [index // 80, index % 80 + 1])
 
 

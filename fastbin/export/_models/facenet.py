@@ -16,9 +16,7 @@ LENGTH_BOUNDS = (1e-12, 999999999.0)
 TRAINING_ONLY_KEYS = ("logits.weight", "logits.bias")
 
 
-def _unit(
-    inputs: int, outputs: int, kernel: tuple[int, int], *, stride: int = 1, padded: bool = True
-) -> nn.Sequential:
+def _unit(inputs: int, outputs: int, kernel: tuple[int, int], *, stride: int = 1, padded: bool = True) -> nn.Sequential:
     padding = (kernel[0] // 2, kernel[1] // 2) if padded else (0, 0)
     conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
     return nn.Sequential(OrderedDict(conv=conv, bn=nn.BatchNorm2d(outputs, NORM_EPSILON), relu=nn.ReLU()))
@@ -75,9 +73,7 @@ class FaceNet(nn.Sequential):
             conv2d_3b=_point(64, 80),
             conv2d_4a=_unit(80, 192, (3, 3), padded=False),
             conv2d_4b=_halving(192, 256),
-            repeat_1=nn.Sequential(
-                *(Residual(256, 32, [(3, 3)], [(3, 3), (3, 3)], scale=0.17) for _ in range(5))
-            ),
+            repeat_1=nn.Sequential(*(Residual(256, 32, [(3, 3)], [(3, 3), (3, 3)], scale=0.17) for _ in range(5))),
             mixed_6a=Branches(
                 _halving(256, 384),
                 nn.Sequential(_point(256, 192), _unit(192, 192, (3, 3)), _halving(192, 256)),

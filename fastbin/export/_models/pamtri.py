@@ -50,10 +50,7 @@ def plan_pamtri(*, weight_path: Path, batch_size: int = 1) -> ExportPlan:
                 "Give a multitask checkpoint that takes the image alone"
             )
     model = Pamtri(
-        **{
-            task: checkpoint.size(f"classifier_{task}.weight", default=count)
-            for task, count in VERI_CLASSES.items()
-        }
+        **{task: checkpoint.size(f"classifier_{task}.weight", default=count) for task, count in VERI_CLASSES.items()}
     )
     checkpoint.load_into(
         model, "PAMTRI", advice="Give a multitask checkpoint, not a single-task one or the ImageNet backbone."

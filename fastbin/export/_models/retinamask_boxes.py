@@ -58,9 +58,7 @@ class AnchorGenerator(nn.Module):
     def tile(self, input_size: int) -> Tensor:
         """Every anchor, by level, row, column and place in the cell."""
         levels = []
-        for table, stride, level_stride in zip(
-            self.cell_anchors.buffers(), self.strides, LEVEL_STRIDES, strict=True
-        ):
+        for table, stride, level_stride in zip(self.cell_anchors.buffers(), self.strides, LEVEL_STRIDES, strict=True):
             steps = torch.arange(math.ceil(input_size / level_stride), dtype=torch.float32) * stride
             y, x = torch.meshgrid(steps, steps, indexing="ij")
             levels.append((torch.stack([x, y, x, y], dim=-1).reshape(-1, 1, 4) + table).reshape(-1, 4))

@@ -69,11 +69,7 @@ def _one_of(*choices: object) -> _Rule:
 
 def _list_of(item: _Rule, length: int | None = None) -> _Rule:
     def holds(value: Any) -> bool:
-        return (
-            isinstance(value, tuple)
-            and 0 < len(value) == (length or len(value))
-            and all(map(item.holds, value))
-        )
+        return isinstance(value, tuple) and 0 < len(value) == (length or len(value)) and all(map(item.holds, value))
 
     return _Rule(f"a list of {length or 'one or more'} values, each {item.wanted}", holds)
 

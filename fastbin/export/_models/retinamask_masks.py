@@ -88,8 +88,7 @@ class MaskBranch(nn.Module):
         side, samples = self.config.pooler_resolution, self.config.pooler_sampling_ratio
         levels = box_levels(boxes, self.config.canonical_level).reshape(-1, 1, 1, 1)
         parts = (
-            RoiAlign.apply(features, boxes, self.image_of_box, side, scale, samples)
-            * (levels == float(level)).float()
+            RoiAlign.apply(features, boxes, self.image_of_box, side, scale, samples) * (levels == float(level)).float()
             for features, level, scale in zip(pyramid, POOLED_LEVELS, POOLER_SCALES, strict=False)
         )
         # A sum that started from zeros would store them in the file.

@@ -1,0 +1,228 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+INFER = ("infer", "m.onnx", "bins", "out")
+
+
+def save_model(graph):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 7, opset_import: ["": 13]> model {graph}'), "m.onnx")
+
+
+def save_doubler(shape, element="float"):
+    save_model(f"({element}[{shape}] x) => ({element}[{shape}] y) {{ y = Add(x, x) }}")
+
+
+def save_batch_sum(batch):
+    """Gives each sample back as two rows, and beside it the sum of its whole batch."""
+    save_model(
+        f"""(float[{batch}, 2] x) => (float[M, 1] rows, float[{batch}, 2] total) {{
+            column = Constant<value = int64[2] {{-1, 1}}>()
+            rows = Reshape(x, column)
+            sum = ReduceSum(x)
+            zeros = Sub(x, x)
+            total = Add(zeros, sum)
+        }}"""
+    )
+
+
+def write_tensors(files, dtype=np.float32):
+    Path("bins").mkdir(exist_ok=True)
+    for name, values in files.items():
+        with Path("bins", name).open("wb") as file:
+            if name.lower().endswith(".npy"):
+                np.save(file, np.array(values, dtype))
+            else:
+                file.write(np.array(values, dtype).tobytes())
+
+
+def results():
+    return {path.name: np.fromfile(path, np.float32).tolist() for path in Path("out").iterdir()}
+
+
+def convert_two_images(run, *flags):
+    Path("images").mkdir()
+    for name, level in (("dark", 20), ("light", 90)):
+        Image.new("RGB", (40, 30), (level,) * 3).save(f"images/{name}.png")
+    run("convert", "images", "bins", *flags)
+
+
+def test_results_are_named_up_to_the_first_dot_with_the_output_index(run):
+    save_batch_sum(1)
+    write_tensors({"a.jpg.bin": [1, 2], "B.BIN": [3, 4], "c.npy": [5, 6], "notes.txt": [0]})
+    printed = run(*INFER)
+    assert results() == {
+        "a_0.bin": [1, 2],
+        "a_1.bin": [3, 3],
+        "B_0.bin": [3, 4],
+        "B_1.bin": [7, 7],
+        "c_0.bin": [5, 6],
+        "c_1.bin": [11, 11],
+    }
+    assert "B_0.bin: rows, float32 2x1" in printed.out
+
+
+@pytest.mark.parametrize(("batch", "flags"), [(2, ()), ("N", ("--batch_size", 2))])
+def test_files_join_in_natural_order_and_the_padding_is_dropped(run, batch, flags):
+    save_batch_sum(batch)
+    write_tensors({"10.bin": [100, 200], "2.bin": [10, 20], "1.bin": [1, 2]})
+    run(*INFER, *flags)
+    assert results() == {
+        "1_0.bin": [1, 2],
+        "1_1.bin": [33, 33],
+        "2_0.bin": [10, 20],
+        "2_1.bin": [33, 33],
+        "10_0.bin": [100, 200],
+        "10_1.bin": [300, 300],
+    }
+
+
+@pytest.mark.parametrize("batch", [2, 4, 6, "N"])
+def test_files_of_several_samples_and_a_short_last_one_keep_their_rows(run, batch):
+    save_doubler(f"{batch}, 2")
+    write_tensors({"0.bin": [1, 2, 3, 4], "1.npy": [[5, 6], [7, 8]], "2.bin": [9, 10]})
+    run(*INFER)
+    assert results() == {"0_0.bin": [2, 4, 6, 8], "1_0.bin": [10, 12, 14, 16], "2_0.bin": [18, 20]}
+
+
+def test_dynamic_sides_come_from_npy_files(run):
+    save_doubler("1, W")
+    write_tensors({"a.npy": [1], "b.npy": [[1, 2, 3]]})
+    run(*INFER)
+    assert results() == {"a_0.bin": [2], "b_0.bin": [2, 4, 6]}
+
+
+def test_limit_takes_the_first_files(run):
+    save_doubler("1, 1")
+    write_tensors({"9.bin": [1], "10.bin": [2]})
+    run(*INFER, "--limit", 1)
+    assert results() == {"9_0.bin": [2]}
+
+
+@pytest.mark.parametrize(
+    ("shape", "files", "dtype", "message"),
+    [
+        (
+            "1, 3",
+            {"a.bin": [1, 2, 3], "b.bin": [1, 2]},
+            "f4",
+            "b.bin holds 8 bytes where a sample of 3 has 12",
+        ),
+        ("1, 3", {"a.bin": []}, "f4", "a.bin holds 0 bytes"),
+        ("3, 1", {"a.bin": [1, 2]}, "f4", "a.bin holds float32 2x1, but the model takes float32 3x1"),
+        ("1, 2", {"a.npy": [1, 2]}, "i4", "a.npy holds int32 2, but the model takes float32 1x2"),
+        (
+            "N, 1, 2",
+            {"a.npy": [[1], [2]]},
+            "f4",
+            "a.npy holds float32 2x1, but the model takes float32 Nx1x2",
+        ),
+        ("1, W", {"a.bin": [1]}, "f4", "convert with --format npy"),
+        ("2, W", {"a.npy": [1], "b.npy": [1, 2]}, "f4", "cannot share a batch"),
+        ("1, 1", {"a.1.bin": [1], "a.2.bin": [2]}, "f4", "would both give a_0.bin"),
+        ("1, 1", {}, "f4", "bins holds no .bin or .npy file"),
+    ],
+)
+def test_tensors_that_do_not_fit_are_refused_before_any_work(run, shape, files, dtype, message):
+    save_doubler(shape)
+    write_tensors(files, dtype)
+    assert message in run(*INFER, code=2).err
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("shape", "element", "taken"),
+    [("1, 3, 256, 256", "uint8", "uint8 1x3x256x256"), ("1, 64, 256, 3", "float", "float32 1x64x256x3")],
+)
+def test_manifest_exposes_a_wrong_layout_or_dtype_of_the_right_size(run, shape, element, taken):
+    save_model(f"({element}[{shape}] x) => ({element}[{shape}] y) {{ y = Identity(x) }}")
+    convert_two_images(run, "--preset", "aipp")
+    assert f"dark.bin holds uint8 samples of 256x256x3, but the model takes {taken}" in run(*INFER, code=2).err
+
+
+def test_manifest_gives_the_sides_of_a_dynamic_model(run):
+    save_doubler("N, 3, H, W")
+    convert_two_images(run, "--preset", "imagenet")
+    assert "dark_0.bin: y, float32 1x3x224x224" in run(*INFER).out
+    np.testing.assert_array_equal(results()["light_0.bin"], 2 * np.fromfile("bins/light.bin", np.float32))
+
+
+def test_output_without_a_batch_axis_is_written_whole_or_not_at_all(run):
+    save_model("(float[2, 1] x) => (float[1, 1] y) { y = ReduceSum(x) }")
+    write_tensors({"a.bin": [1, 2], "b.bin": [3]})
+    assert "output 'y' of m.onnx is 1x1, which cannot be split among 2" in run(*INFER, code=1).err
+    assert results() == {"a_0.bin": [3]}
+
+
+def test_earlier_results_need_overwrite_and_leftovers_are_reported(run):
+    save_doubler("1, 1")
+    write_tensors({"a.bin": [1], "b.bin": [2]})
+    run(*INFER)
+    write_tensors({"a.bin": [5]})
+    assert "out already holds .bin files, such as a_0.bin" in run(*INFER, code=2).err
+    assert results() == {"a_0.bin": [2], "b_0.bin": [4]}
+    assert "from another run (1)" in run(*INFER, "--overwrite", "--limit", 1).err
+    assert results() == {"a_0.bin": [10], "b_0.bin": [4]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("absent.onnx", "bins", "out"), "absent.onnx is not a file"),
+        (("bins/a.bin", "bins", "out"), "onnxruntime cannot load bins/a.bin"),
+        (("m.onnx", "absent", "out"), "absent cannot be read: No such file"),
+        (("m.onnx", "bins", "bins", "--overwrite"), "bins holds input tensors"),
+        (("m.onnx", "bins", "m.onnx"), "m.onnx cannot be made a folder"),
+        (("m.onnx", "bins", "out", "--batch_size", 4), "takes float32 1x1, so its batch cannot be 4"),
+    ],
+)
+def test_wrong_call_is_refused(run, arguments, message):
+    save_doubler("1, 1")
+    write_tensors({"a.bin": [1]})
+    assert message in run("infer", *arguments, code=2).err
+
+
+def test_tensor_folder_one_level_down_is_pointed_out(run):
+    save_doubler("1, 1")
+    convert_two_images(run, "--preset", "aipp")
+    assert ". holds no .bin or .npy file. Did you mean bins?" in run("infer", "m.onnx", ".", "out", code=2).err
+
+
+def test_truncated_npy_is_refused(run):
+    save_doubler("1, 2")
+    write_tensors({"a.npy": [1, 2]})
+    Path("bins/a.npy").write_bytes(Path("bins/a.npy").read_bytes()[:-1])
+    assert "a.npy is not a whole .npy file" in run(*INFER, code=2).err
+
+
+def test_model_with_two_inputs_is_refused(run):
+    save_model("(float[1] a, float[1] b) => (float[1] y) { y = Add(a, b) }")
+    assert "m.onnx takes a 1, b 1. Give a model with one input" in run(*INFER, code=2).err
+
+
+def modules_loaded_by(*arguments):
+    script = (
+        f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}); from fastbin._cli import main; "
+        "code = main(); print(*sys.modules); sys.exit(code)"
+    )
+    result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return set(result.stdout.splitlines()[-1].split())
+
+
+def test_converting_imports_neither_torch_nor_the_export_and_infer_needs_no_torch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("images").mkdir()
+    Image.new("RGB", (40, 30)).save("images/a.jpg")
+    converting = modules_loaded_by("convert", "images", "bins", "--preset", "imagenet")
+    assert "numpy" in converting
+    assert not converting & {"torch", "onnx", "onnxruntime", "fastbin.export"}
+    save_doubler("1, 3, 224, 224")
+    inferring = modules_loaded_by(*INFER)
+    assert "fastbin.export" in inferring
+    assert "torch" not in inferring
