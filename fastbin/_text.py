@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import sys
 
 from fastbin._errors import RefusedError
 
@@ -45,4 +46,6 @@ def show_bytes(size: float) -> str:
 def printable(text: str) -> str:
     """File names can hold anything; control characters and undecodable bytes are shown as escapes."""
     text = text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
-    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+    text = "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)

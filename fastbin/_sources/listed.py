@@ -7,7 +7,7 @@ from typing import Any
 from fastbin._errors import RefusedError
 from fastbin._sources.dataset import Dataset, Label, Source
 from fastbin._sources.folders import IMAGE_SUFFIXES
-from fastbin._sources.rows import Row, exists_in, read_rows, whole_number
+from fastbin._sources.rows import Row, as_on_disk, exists_in, read_rows, whole_number
 from fastbin._text import read_text
 
 
@@ -16,7 +16,7 @@ def _dataset(source: Source, names: list[str], candidates: list[str]) -> Dataset
     if root is None:
         raise RefusedError(
             f"{source.path}: none of its images, such as {names[0]}, is in {' or '.join(candidates)}; "
-            "give their folder with --images"
+            "give their folder with --images, and in a list put the path first"
         )
     root = os.path.realpath(root)
     return Dataset(Source(source.kind, os.path.realpath(source.path), root), root, names)
@@ -29,11 +29,11 @@ def list_file(source: Source) -> Dataset:
     notes: list[str] = []
     rows = read_rows(source.path, exists_in(*candidates), notes, cells_wanted=2)
     dataset = _dataset(source, [row.name for row in rows], candidates)
-    dataset.labels, dataset.notes = _labels(source.path, rows), notes
+    dataset.labels, dataset.notes = _labels(source.path, rows, notes), notes
     return dataset
 
 
-def _labels(path: str, rows: list[Row]) -> list[Label] | None:
+def _labels(path: str, rows: list[Row], notes: list[str]) -> list[Label] | None:
     if not any(row.cells for row in rows):
         return None
     for row in rows:
@@ -42,6 +42,9 @@ def _labels(path: str, rows: list[Row]) -> list[Label] | None:
             raise RefusedError(f"{path}, line {row.line}: {found}; give every image one label, or none")
     numbers = [whole_number(row.cells[0]) for row in rows]
     if None in numbers:
+        if any(number is not None for number in numbers):
+            odd = rows[numbers.index(None)]
+            notes.append(f"{path}, line {odd.line}: {odd.cells[0]!r} is no whole number, so all labels stay text")
         return [row.cells[0] for row in rows]
     return [number for number in numbers if number is not None]
 
@@ -65,11 +68,13 @@ def annotations(source: Source) -> Dataset:
     split = os.path.splitext(os.path.basename(source.path))[0].rpartition("_")[2]
     usual = [f"../{split}", f"../images/{split}", split, "images", "../images", "."]
     nearby = [os.path.normpath(os.path.join(folder, place)) for place in usual]
-    return _dataset(source, names, [source.detail] if source.detail else nearby)
+    candidates = [source.detail] if source.detail else nearby
+    exists = exists_in(*candidates)
+    return _dataset(source, [as_on_disk(name, exists) for name in names], candidates)
 
 
 def _is_file_name(name: object) -> bool:
     try:
-        return isinstance(name, str) and name != "" and b"\0" not in os.fsencode(name)
+        return isinstance(name, str) and name != "" and b"\0" not in name.encode("utf-8", "surrogateescape")
     except UnicodeError:
         return False

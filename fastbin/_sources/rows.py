@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable
+from decimal import Decimal
 from typing import NamedTuple
 
 from fastbin._errors import RefusedError
@@ -15,7 +16,7 @@ _SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 # The name ends at its suffix, so it may hold spaces and commas without quotes.
 _NAME_THEN_REST = re.compile(rf"(.*?(?:{_SUFFIX}))(\s*[,;|].*|\s.*)?", re.IGNORECASE)
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
-_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?:[.,]0*)?")
+_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?:[.,]0{0,2}|\.[0-9]{0,30})?(?:[eE][+]?0?[0-9])?")
 
 
 class Row(NamedTuple):
@@ -25,27 +26,31 @@ class Row(NamedTuple):
 
 
 def whole_number(cell: str) -> int | None:
-    """Also as spreadsheets write one: 7.0, or '7 to keep it text."""
+    """Also as spreadsheets write one: 7.0, 7E+00, or '7 to keep it text."""
+    if cell.isascii() and cell.isdigit() and len(cell) < 19:
+        return int(cell)
     cell = unicodedata.normalize("NFKC", cell).removeprefix("'")
-    return int(re.split("[.,]", cell)[0]) if _WHOLE_NUMBER.fullmatch(cell) else None
+    if not _NUMBER.fullmatch(cell):
+        return None
+    number = Decimal(cell.replace(",", "."))
+    return int(number) if number == int(number) else None
 
 
 def read_rows(path: str, exists: Callable[[str], bool], notes: list[str], cells_wanted: int) -> list[Row]:
     """The rows after any title or header, with up to `cells_wanted` cells beside the name."""
     rows: list[Row] = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        line = line.strip() if line.isascii() else line.translate(_INVISIBLE).strip()
+        line = line.strip() if line.isascii() else _encodable(line.translate(_INVISIBLE).strip())
         if not line.strip(",;|\t \"'"):
             continue
         name, cells = _split(line, exists, cells_wanted)
         names_image = name.lower().endswith(IMAGE_SUFFIXES)
         if line.startswith("#") and not exists(name):
             continue
-        if not name.isascii() or "\\" in name:
-            name = _as_on_disk(name, exists)
+        name = as_on_disk(name, exists)
         if names_image or exists(name):
             rows.append(Row(number, name, cells))
-        elif rows or (len(cells) == 1 and whole_number(cells[0]) is not None and " " not in name and "/" in name):
+        elif rows:
             raise RefusedError(
                 f"{path}, line {number}: {line[:60]!r} does not begin with an image's file name; "
                 "correct or remove the line"
@@ -92,12 +97,23 @@ def _cells(rest: str, wanted: int) -> list[str]:
     return cells
 
 
-def _as_on_disk(name: str, exists: Callable[[str], bool]) -> str:
+def _encodable(text: str) -> str:
+    """Under a locale that lacks its characters, text stands for its UTF-8 bytes."""
+    try:
+        os.fsencode(text)
+    except UnicodeError:
+        return os.fsdecode(text.encode("utf-8", "surrogateescape"))
+    return text
+
+
+def as_on_disk(name: str, exists: Callable[[str], bool]) -> str:
     """A list from another system may spell a name in its code page, its Unicode form or with backslashes."""
-    spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
-    spellings += [os.fsencode(name).decode(page, "replace") for page in ("gb18030", "cp1252")]
+    if name.isascii() and "\\" not in name and name == name.strip():
+        return name
+    spellings = [name, *(unicodedata.normalize(form, name.strip()) for form in ("NFC", "NFD", "NFKC"))]
+    spellings += [os.fsencode(_encodable(name)).decode(page, "replace") for page in ("gb18030", "cp1252")]
     spellings += [spelling.replace("\\", "/") for spelling in spellings]
-    return next((spelling for spelling in spellings if exists(spelling)), name)
+    return next(filter(exists, map(_encodable, spellings)), _encodable(name))
 
 
 def exists_in(*folders: str) -> Callable[[str], bool]:

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import fastbin
-from tests.support import images, save, tensors
+from tests.support import ENVIRONMENT, finish, images, save, start, tensors
 
 BIT = fastbin.preset("bit", size=16)
 SMALL = "--preset bit --size 16"
@@ -84,9 +84,10 @@ def test_geometry_maps_a_box_back(cli):
         "my dog.jpg 7\n猫/b.png 3\n".encode(),
         "\ufeffpath,label\r\n\r\nmy dog.jpg,7\r\n猫\\b.png,3".encode(),
         '# made by hand\n"my dog.jpg";"7"\n猫/b.png;3.0\n'.encode("utf-16"),
+        "my\xa0dog.jpg 7.000E+00\n猫/b.png 3\n".encode(),
         "my dog.jpg\t7\n猫/b.png\t3\n".encode("gbk"),
     ],
-    ids=["clean", "csv", "utf-16", "gbk"],
+    ids=["clean", "csv", "utf-16", "pasted", "gbk"],
 )
 def test_a_list_file_reads_the_same_however_it_was_saved(cli, content):
     paths = [save("data/my dog.jpg"), save("data/猫/b.png", seed=1)]
@@ -113,6 +114,20 @@ def test_a_bad_list_is_refused(cli, content, message):
     Path("list").write_text(content)
     result = cli("convert list out", SMALL)
     assert result.code == 2 and message in result.err
+
+
+def test_a_stray_word_among_numeric_labels_is_pointed_out(cli):
+    images("in", 2)
+    Path("list").write_text("in/000.jpg 1\nin/001.jpg n/a\n")
+    assert "list, line 2: 'n/a' is no whole number" in cli("convert list out", SMALL).err
+
+
+def test_chinese_names_and_labels_work_under_an_ascii_locale(here):
+    save("猫.jpg")
+    Path("list").write_text("猫.jpg 猫\n")
+    environment = ENVIRONMENT | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    run = start("convert", "list", "out", *SMALL.split(), "--label-file", "labels", environment=environment)
+    assert finish(run)[0] == 0 and Path("labels").read_text() == "猫.bin 猫\n"
 
 
 def test_annotations_find_their_images_in_cocos_layout(cli):
@@ -162,8 +177,8 @@ def test_a_printed_preset_is_a_recipe_file(cli, tree):
 
 def test_a_transform_is_looked_up_from_the_current_folder(cli, tree, monkeypatch):
     monkeypatch.setattr("sys.path", list(sys.path))
-    Path("my_model.py").write_text("from torchvision.transforms import *\nt = Compose([Resize(20), ToTensor()])\n")
-    assert cli("convert in out --transform my_model:t --names index").code == 0
-    assert tensors("out")["0.bin"] == __import__("my_model").t(Image.open(tree[0])).numpy().tobytes()
-    result = cli("convert in out --transform my_model:other")
+    Path("my_steps.py").write_text("from torchvision.transforms import *\nt = Compose([Resize(20), ToTensor()])\n")
+    assert cli("convert in out --transform my_steps:t --names index").code == 0
+    assert tensors("out")["0.bin"] == __import__("my_steps").t(Image.open(tree[0])).numpy().tobytes()
+    result = cli("convert in out --transform my_steps:other")
     assert result.code == 2 and "no attribute 'other'" in result.err

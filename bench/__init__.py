@@ -1,0 +1,1 @@
+"""Speed and memory of fastbin and its rivals. `tools/bench IMAGES` runs it and rewrites docs/performance.md."""

@@ -1,0 +1,119 @@
+"""Times whole processes in turns, and knows how each job is started."""
+
+import contextlib
+import mmap
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from bench.datasets import Datasets
+
+ROOT = Path(__file__).parents[1]
+FASTBIN = [sys.executable, "-m", "fastbin"]
+CPUS = len(os.sched_getaffinity(0))
+OUT = "out"
+_COMMANDS = {
+    "coco": "coco {source} out --bin_info_name out.info",
+    "imagenet": "convert {source} out --preset imagenet",
+    "veri": "veri --root {source} --save_query out/query --save_gallery out/test",
+    "faces": "faces --crop_dir {source} --save_dir out",
+    "cifar10": "cifar10 --dataset_path {source} --save_path out --label_path out.txt",
+}
+
+
+@dataclass
+class Program:
+    words: list
+    environment: dict = field(default_factory=dict)
+
+
+class Times(list):
+    @property
+    def median(self):
+        return statistics.median(self)
+
+    def __format__(self, spec):
+        return f"{self.median:{spec}} ({min(self):{spec}} to {max(self):{spec}})"
+
+
+def optional(name):
+    """The environment that reaches an optional rival, or None if `tools/bench` could not install it."""
+    folder = ROOT / ".venv/rivals" / name
+    return {"PYTHONPATH": f"{folder}:{ROOT}"} if folder.is_dir() else None
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+@dataclass
+class Bench:
+    datasets: Datasets
+    scratch: Path
+    runs: int
+
+    def fastbin(self, job, *flags, count=None):
+        source = self.datasets.get(job, count)
+        return Program([*FASTBIN, *(word.format(source=source) for word in _COMMANDS[job].split()), "-q", *flags])
+
+    def rival(self, name, job, environment=None, count=None):
+        words = [sys.executable, "-m", f"bench.rivals.{name}", job, self.datasets.get(job, count), OUT, CPUS]
+        return Program(words, environment or {})
+
+    def start(self, program, **options):
+        environment = {**os.environ, "PYTHONPATH": str(ROOT), **program.environment}
+        return subprocess.Popen(list(map(str, program.words)), cwd=self.scratch, env=environment, **options)
+
+    def output_of(self, program):
+        process = self.start(program, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        out, err = process.communicate()
+        if process.returncode:
+            sys.exit(f"{program.words} failed:\n{out}{err}")
+        return out
+
+    def clear(self, warm_bytes=0):
+        shutil.rmtree(self.scratch / OUT, ignore_errors=True)
+        os.sync()
+        # A virtual machine hands idle memory back to its host, and the next touch of it is slow.
+        if warm_bytes := min(warm_bytes, psutil.virtual_memory().free * 3 // 4):
+            with mmap.mmap(-1, warm_bytes, mmap.MAP_PRIVATE) as memory:
+                memory.madvise(mmap.MADV_HUGEPAGE)
+                memory[:: mmap.PAGESIZE] = bytes(len(range(0, warm_bytes, mmap.PAGESIZE)))
+
+    def seconds(self, program):
+        began = time.perf_counter()
+        self.output_of(program)
+        return time.perf_counter() - began
+
+    def interleaved(self, programs, warm_bytes=12 << 30, runs=None):
+        """Each program's seconds, from rounds that begin with another one each time."""
+        names, times = list(programs), {name: Times() for name in programs}
+        for turn in range(runs or self.runs):
+            for name in names[turn % len(names) :] + names[: turn % len(names)]:
+                self.clear(warm_bytes)
+                times[name].append(self.seconds(programs[name]))
+                print(f"  {name}: {times[name][-1]:.2f} s", file=sys.stderr)
+        self.clear()
+        return times
+
+    def peak_megabytes(self, program, fresh=True):
+        """An untimed run: the peak proportional set size of the process and its children. Leaves its output."""
+        if fresh:
+            self.clear()
+        process, peak = self.start(program, stdout=subprocess.DEVNULL), 0
+        watched = psutil.Process(process.pid)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, sum(p.memory_full_info().pss for p in [watched, *watched.children(recursive=True)]))
+            time.sleep(0.01)
+        if process.returncode:
+            sys.exit(f"{program.words} failed")
+        return round(peak / 1e6)

@@ -1,0 +1,87 @@
+"""Whole jobs against their rivals."""
+
+import filecmp
+import shutil
+import sys
+
+from bench.chart import bar_chart
+from bench.datasets import COUNTS
+from bench.harness import FASTBIN, OUT, ROOT, Program, optional, table
+
+_FLOOR = "The floor"
+
+
+def _race(bench, job, rivals):
+    programs = {"fastbin": bench.fastbin(job)}
+    for title, module, extra in [*rivals, (_FLOOR, "floor", None)]:
+        if extra is None or optional(extra):
+            programs[title] = bench.rival(module, job, extra and optional(extra))
+    memory, exact, checked = {}, {}, bench.scratch / "checked"
+    for name, program in programs.items():
+        memory[name] = bench.peak_megabytes(program)
+        if name == "fastbin":
+            # Ends the benchmark unless every file equals the reference, which the rivals are then held to.
+            for manifest in (bench.scratch / OUT).rglob(".fastbin"):
+                bench.output_of(Program([*FASTBIN, "verify", manifest.parent]))
+            (bench.scratch / OUT).rename(checked)
+        exact[name] = "n/a" if name == _FLOOR else "yes" if name == "fastbin" else _equal(checked, bench.scratch / OUT)
+    shutil.rmtree(checked)
+    times = bench.interleaved(programs)
+    rows = [
+        [name, f"{took:.2f}", f"{took.median / times['fastbin'].median:.2f}", memory[name], exact[name]]
+        for name, took in times.items()
+    ]
+    header = [f"`{job}`, {COUNTS[job]:,} images", "Seconds", "Time / fastbin's", "Peak MB", "Exact"]
+    summary = f"fastbin takes {times['fastbin'].median / times[_FLOOR].median:.2f} times the floor."
+    return f"{table(header, rows)}\n\n{summary}", times, exact
+
+
+def _equal(checked, output):
+    paths = list(checked.rglob("*.bin"))
+    return "yes" if all(filecmp.cmp(p, output / p.relative_to(checked), shallow=False) for p in paths) else "no"
+
+
+def coco(bench):
+    rivals = [
+        ("The script", "script", None),
+        ("torchvision DataLoader", "dataloader", None),
+        ("DALI on the CPU", "dali", "dali"),
+        ("Tuned OpenCV", "opencv", None),
+    ]
+    text, times, exact = _race(bench, "coco", rivals)
+    bars = [(name, COUNTS["coco"] / took.median, exact[name]) for name, took in times.items()]
+    (ROOT / "docs/speed.svg").write_text(bar_chart(bars))
+    return text
+
+
+def imagenet(bench):
+    rivals = [
+        ("torchvision DataLoader", "dataloader", None),
+        ("DataLoader on Pillow-SIMD", "dataloader", "pillow-simd"),
+        ("DALI on the CPU", "dali", "dali"),
+        ("Tuned OpenCV", "opencv", None),
+    ]
+    return _race(bench, "imagenet", rivals)[0]
+
+
+def small(bench):
+    rivals = [("torchvision DataLoader", "dataloader", None)]
+    tables = [_race(bench, job, rivals)[0] for job in ("veri", "faces", "cifar10")]
+    imports = bench.interleaved({"imports": Program([sys.executable, "-c", "import bench.rivals.dataloader"])}, 0)
+    return "\n\n".join([*tables, f"Of each DataLoader run, {imports['imports']:.2f} s is importing torchvision."])
+
+
+def sustained(bench):
+    """One run each, with more output than the machine has memory."""
+    import psutil
+
+    count = int(psutil.virtual_memory().total * 1.3 / 17e6)
+    if shutil.disk_usage(bench.scratch).free < count * 24e6:
+        return f"Not run: {count:,} images need more free disk."
+    programs = {"fastbin": bench.fastbin("coco", count=count)}
+    programs |= {t: bench.rival(m, "coco", count=count) for t, m in (("Tuned OpenCV", "opencv"), (_FLOOR, "floor"))}
+    times = bench.interleaved(programs, runs=1)
+    rows = [
+        [name, f"{t[0]:.1f}", f"{count / t[0]:.0f}", f"{t[0] / times['fastbin'][0]:.2f}"] for name, t in times.items()
+    ]
+    return table([f"`coco`, {count:,} images", "Seconds", "Images/s", "Time / fastbin's"], rows)

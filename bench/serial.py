@@ -1,0 +1,64 @@
+"""What cannot run in parallel, and the bound that this puts on 32 workers."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+from bench.datasets import COUNTS
+from bench.harness import Program, table
+
+_RATE = 400
+_WORKERS = 32
+
+
+def _samples(bench, program, *flags):
+    """How often py-spy found the worker thread, and how often the main thread outside its wait for the workers."""
+    profile = bench.scratch / "profile"
+    spy = shutil.which("py-spy", path=os.path.dirname(sys.executable))
+    bench.clear(12 << 30)
+    profile.unlink(missing_ok=True)
+    words = [spy, "record", "--rate", _RATE, "--format", "raw", "--output", profile, *flags, "--", *program.words]
+    # Its exit code says little: it often fails to reap a program that has ended well.
+    bench.start(Program(words), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait()
+    stacks = [line.rpartition(" ") for line in profile.read_text().splitlines()]
+    worker = sum(int(count) for stack, _, count in stacks if "worker (" in stack)
+    return worker, sum(int(count) for stack, _, count in stacks if "worker (" not in stack and "run_tasks" not in stack)
+
+
+def _rename_seconds(bench):
+    """One rename between two folders, which holds a lock of the whole file system."""
+    from fastbin._kernels.calls import Files
+    from fastbin._output.folder import opened
+
+    bench.clear()
+    names, partial = [f"{number}.bin" for number in range(10_000)], bench.scratch / "out/partial"
+    partial.mkdir(parents=True)
+    for name in names:
+        (partial / name).write_bytes(b"x")
+    with opened(partial) as source, opened(partial.parent) as target:
+        files = Files(names)
+        files.stat(source)
+        began = time.perf_counter()
+        files.move(source, target)
+        return (time.perf_counter() - began) / len(names)
+
+
+def serial(bench):
+    rename, rows = _rename_seconds(bench), []
+    for job, count in COUNTS.items():
+        program = bench.fastbin(job, "--workers", 1)
+        rounds = [(*_samples(bench, program, "--idle"), _samples(bench, program, "--gil")[0]) for _ in range(3)]
+        work, alone, held = map(sum, zip(*rounds, strict=True))
+        bench.clear(12 << 30)
+        seconds = bench.seconds(program)
+        parallel = seconds * work / (work + alone)
+        renaming = rename * count * (2 if job == "faces" else 1) / parallel
+        bound = min(_WORKERS, 1 / max(held / work, renaming))
+        whole = seconds / (seconds - parallel + parallel / bound)
+        shares = f"{held / work:.1%}", f"{renaming:.1%}", f"{seconds - parallel:.2f}"
+        rows.append([f"`{job}`", f"{1e6 * parallel / count:,.0f}", *shares, f"{bound:.0f}", f"{whole:.1f}"])
+    bench.clear()
+    header = ["Job", "Microseconds per image", "In the GIL", "In the rename lock", "Start and end, s"]
+    return table([*header, "Bound, converting", "Bound, whole job"], rows)
