@@ -1,4 +1,5 @@
 import argparse
+import compileall
 import re
 import sys
 import tempfile
@@ -30,6 +31,9 @@ def main():
     photographs = sorted(path for path in found if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
     if not photographs:
         parser.error(f"{args.images} holds no JPEG or PNG files")
+    # As pip does when it installs, whatever PYTHONDONTWRITEBYTECODE says.
+    for package in ("fastbin", "bench"):
+        compileall.compile_dir(ROOT / package, quiet=1)
     page = ROOT / "docs/performance.md"
     with tempfile.TemporaryDirectory(prefix="fastbin-bench-", dir=args.scratch) as folder:
         scratch = Path(folder).resolve()

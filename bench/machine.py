@@ -20,12 +20,13 @@ def machine(bench):
     rivals = importlib.metadata.distributions(path=[str(path) for path in (ROOT / ".venv/rivals").glob("*")])
     versions += sorted(f"{d.name} {d.version}" for d in rivals if re.search("dali|simd", d.name, re.IGNORECASE))
     photographs = bench.datasets.photographs
+    kilobytes = sum(path.stat().st_size for path in photographs) / len(photographs) / 1e3
     return (
         f"- Hardware: {CPUS} CPUs of {named[1] if named else platform.machine()}, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {file_system(bench.scratch)}, "
         f"Linux {'.'.join(platform.release().split('.')[:2])}, `vm.dirty_background_ratio` {dirty[0]}, "
         f"`vm.dirty_ratio` {dirty[1]}.\n"
         f"- Versions: Python {platform.python_version()}, {', '.join(versions)}.\n"
-        f"- Input: {len(photographs)} photographs of {sum(p.stat().st_size for p in photographs) / len(photographs) / 1e3:.0f} "
+        f"- Input: {len(photographs)} photographs of {kilobytes:.0f} "
         f"kB on average, repeated or cropped. Rounds: {bench.runs}."
     )

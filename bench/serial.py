@@ -19,7 +19,20 @@ def _samples(bench, program, *flags):
     spy = shutil.which("py-spy", path=os.path.dirname(sys.executable))
     bench.clear(12 << 30)
     profile.unlink(missing_ok=True)
-    words = [spy, "record", "--rate", _RATE, "--format", "raw", "--output", profile, *flags, "--", *program.words]
+    words = [
+        spy,
+        "record",
+        "--rate",
+        _RATE,
+        "--nonblocking",
+        "--format",
+        "raw",
+        "--output",
+        profile,
+        *flags,
+        "--",
+        *program.words,
+    ]
     # Its exit code says little: it often fails to reap a program that has ended well.
     bench.start(Program(words), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait()
     stacks = [line.rpartition(" ") for line in profile.read_text().splitlines()]

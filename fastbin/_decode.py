@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 import os
 from typing import IO, TYPE_CHECKING, Union
 
@@ -34,14 +35,25 @@ def pillow_has_turbo() -> bool:
     return bool(getattr(_imaging, "HAVE_LIBJPEGTURBO", False))
 
 
+def plain_kinds(decoder: str) -> tuple[int, ...]:
+    """The kinds of file for which OpenCV gives this decoder's pixels."""
+    return (PLAIN_JPEG, PLAIN_PNG) if decoder == "opencv" or pillow_has_turbo() else (PLAIN_PNG,)
+
+
+def decode_plain(contents: list[np.ndarray], decoder: str) -> list[np.ndarray | None]:
+    """BGR pixels by OpenCV; None for those that `decode` must take alone."""
+    flags = _AS_PILLOW if decoder == "pillow" else cv2.IMREAD_COLOR
+    try:
+        return list(map(cv2.imdecode, contents, itertools.repeat(flags)))
+    except cv2.error:
+        return [None] * len(contents)
+
+
 def decode(content: np.ndarray, kind: int, decoder: str) -> Pixels:
     """Decodes content whose size has been checked."""
     as_pillow = decoder == "pillow"
-    if not as_pillow or kind == PLAIN_PNG or (kind == PLAIN_JPEG and pillow_has_turbo()):
-        try:
-            pixels = cv2.imdecode(content, _AS_PILLOW if as_pillow else cv2.IMREAD_COLOR)
-        except cv2.error:
-            pixels = None
+    if not as_pillow or kind in plain_kinds(decoder):
+        (pixels,) = decode_plain([content], decoder)
         if pixels is not None:
             # OpenCV leaves a few grey formats grey, whatever it is asked.
             return pixels if pixels.ndim == 3 else _three_channels(pixels), True

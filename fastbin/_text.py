@@ -49,3 +49,7 @@ def printable(text: str) -> str:
     text = "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def show_shape(shape: tuple[int, ...] | None) -> str:
+    return "x".join(map(str, shape)) if shape else "image-sized"

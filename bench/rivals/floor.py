@@ -8,7 +8,7 @@ import threading
 
 from bench.rivals import SIDE, arguments, fitted, pairs
 
-_BLOCK = memoryview(b"\1" * (128 << 10))
+_BLOCK = memoryview(b"\1" * (256 << 10))
 _TENSOR_BYTES = {"imagenet": 12 * 224 * 224, "veri": 12 * 256 * 256, "faces": 12 * 160 * 160, "cifar10": 12 * 128 * 128}
 
 
@@ -19,7 +19,12 @@ def write(target, extents, size):
     for start, length in extents:
         if length > len(_BLOCK):
             os.posix_fallocate(descriptor, start, length)
-        os.pwritev(descriptor, [_BLOCK] * (length // len(_BLOCK)) + [_BLOCK[: length % len(_BLOCK)]], start)
+        if os.environ.get("V"):
+            os.pwritev(descriptor, [_BLOCK] * (length // len(_BLOCK)) + [_BLOCK[: length % len(_BLOCK)]], start)
+            continue
+        end = start + length
+        while start < end:
+            start += os.pwrite(descriptor, _BLOCK[: min(end - start, len(_BLOCK) - start % len(_BLOCK))], start)
     os.close(descriptor)
 
 

@@ -19,9 +19,7 @@ _OUTPUT_OPTIONS = (
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
-        "convert",
-        help="convert any images with any recipe",
-        description="Convert any images with any recipe.",
+        "convert", help="convert any images with any recipe", description="Convert any images with any recipe."
     )
     parser.set_defaults(run=_convert)
     add = parser.add_argument
@@ -54,11 +52,7 @@ def add_recipe_flags(parser: argparse.ArgumentParser, required: bool) -> None:
     add = parser.add_mutually_exclusive_group(required=required).add_argument
     add("--preset", metavar="NAME", help="one of `fastbin presets`")
     add("--recipe", metavar="FILE", help="a recipe file")
-    add(
-        "--transform",
-        metavar="MODULE:NAME",
-        help="your torchvision transform, imported from the current folder",
-    )
+    add("--transform", metavar="MODULE:NAME", help="your torchvision transform, imported from the current folder")
     parser.add_argument("--size", type=positive, metavar="N", help="the preset's final side")
 
 

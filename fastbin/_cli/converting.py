@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastbin._cli.arguments import positive
 from fastbin._cli.messages import Progress
-from fastbin._text import printable, show_bytes
+from fastbin._text import printable, show_bytes, show_shape
 
 if TYPE_CHECKING:
     from fastbin._engine.job import Job, Report
@@ -37,11 +37,7 @@ def add_common_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--dtype", choices=("float32", "float16", "uint8", "int8"), help="default: the recipe's")
     add("--no-normalize", action="store_true", help="drop the value step, as AIPP and the 8-bit dtypes need")
-    add(
-        "--pillow-order",
-        choices=("12.1", "12.2", "13.0"),
-        help="resize as this Pillow does (default: installed)",
-    )
+    add("--pillow-order", choices=("12.1", "12.2", "13.0"), help="resize as this Pillow does (default: installed)")
     add("-j", "--workers", type=_workers, metavar="N", help="threads (default: the CPUs that may be used)")
     add("--limit", type=positive, metavar="N", help="only the first N images")
     add("--shard", type=_shard, metavar="I/N", help="only share I of N, counted from 0")
@@ -145,7 +141,7 @@ def conclude(reports: Sequence[Report], args: argparse.Namespace) -> int:
 
 
 def _tensors(report: Report) -> str:
-    return f"{'x'.join(map(str, report.shape)) if report.shape else 'varying'} {report.dtype}"
+    return f"{show_shape(report.shape)} {report.dtype}"
 
 
 def _forecast(report: Report) -> str:

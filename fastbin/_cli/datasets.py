@@ -37,12 +37,7 @@ def add_commands(commands: Any) -> None:
     default = "(default: %(default)s)"
 
     add = command("coco", "convert COCO photographs for RetinaMask", _coco)
-    add(
-        "source",
-        nargs="?",
-        metavar="SRC",
-        help=f"the images (default: the first of {', '.join(_COCO_PLACES)})",
-    )
+    add("source", nargs="?", metavar="SRC", help=f"the images (default: the first of {', '.join(_COCO_PLACES)})")
     add("output", nargs="?", metavar="OUT", help="the tensor folder (default: ./bins/)")
     add("--image_src_path", metavar="SRC", help="the same as SRC")
     add("--bin_file_path", metavar="OUT", help="the same as OUT")
@@ -50,12 +45,7 @@ def add_commands(commands: Any) -> None:
     add("--input_size", type=positive, default=1344, metavar="N", help=f"the tensor's side {default}")
 
     add = command("veri", "convert VeRi-776 vehicle crops for PAMTRI", _veri)
-    add(
-        "--root",
-        default="./PAMTRI/MultiTaskNet/data",
-        metavar="DIR",
-        help=f"holds the dataset's folder {default}",
-    )
+    add("--root", default="./PAMTRI/MultiTaskNet/data", metavar="DIR", help=f"holds the dataset's folder {default}")
     add("-d", "--dataset", default="veri", metavar="NAME", help=f"the dataset's folder {default}")
     add("--query_dir", metavar="DIR", help="the query images (default: ROOT/NAME/image_query)")
     add("--gallery_dir", metavar="DIR", help="the gallery images (default: ROOT/NAME/image_test)")
@@ -69,12 +59,7 @@ def add_commands(commands: Any) -> None:
     add("--batch_size", type=positive, default=1, metavar="N", help=f"images per file {default}")
 
     add = command("cifar10", "convert CIFAR-10 for BiT", _cifar10)
-    add(
-        "--dataset_path",
-        required=True,
-        metavar="PATH",
-        help="the archive, its folder or the parent; else downloaded",
-    )
+    add("--dataset_path", required=True, metavar="PATH", help="the archive, its folder or the parent; else downloaded")
     add("--save_path", required=True, metavar="DIR", help="the tensor folder")
     add("--label_path", required=True, metavar="FILE", help="gets one line of labels per tensor file")
     add("--batch_size", type=positive, default=1, metavar="N", help=f"images per file {default}")
@@ -158,12 +143,4 @@ def _cifar10(args: argparse.Namespace) -> list[Job]:
             download_cifar10(args.dataset_path, args.url, progress)
     dataset = list_samples(Source("cifar10", args.dataset_path, args.split))
     labels = sidecars.Sidecar(Path(args.label_path), sidecars.batch_labels)
-    return [
-        Job(
-            dataset,
-            recipe,
-            args.save_path,
-            naming.Packing(batch_size=args.batch_size, names="index"),
-            (labels,),
-        )
-    ]
+    return [Job(dataset, recipe, args.save_path, naming.Packing(batch_size=args.batch_size, names="index"), (labels,))]

@@ -34,9 +34,7 @@ def add_commands(commands: Any) -> None:
     )
     add = parser.add_argument
     add(
-        "model",
-        metavar="MODEL",
-        help="retinamask, pamtri, bit, facenet, a torchvision model's name, or MODULE:FACTORY",
+        "model", metavar="MODEL", help="retinamask, pamtri, bit, facenet, a torchvision model's name, or MODULE:FACTORY"
     )
     add("--weight_path", type=Path, metavar="FILE", help="the checkpoint: a PyTorch file or .safetensors")
     add("--save_path", type=Path, metavar="FILE", help="the file to write (default: ./MODEL.onnx)")

@@ -38,12 +38,7 @@ def _infer(args: argparse.Namespace) -> int:
     except ImportError as error:
         raise missing_extra("export", error) from error
     inference = prepare_inference(
-        args.model,
-        args.bins,
-        args.out,
-        batch_size=args.batch_size,
-        limit=args.limit,
-        overwrite=args.overwrite,
+        args.model, args.bins, args.out, batch_size=args.batch_size, limit=args.limit, overwrite=args.overwrite
     )
     with tqdm(total=len(inference.files), unit="file", disable=None, leave=False) as progress:
         first_results = inference.run(progress.update)

@@ -13,7 +13,7 @@ from fastbin._cli.convert import add_recipe_flags, chosen_recipe
 from fastbin._cli.converting import add_report_flags, tuned_process
 from fastbin._cli.messages import Progress
 from fastbin._errors import RefusedError, missing_extra
-from fastbin._text import printable
+from fastbin._text import printable, show_shape
 
 if TYPE_CHECKING:
     from fastbin._verify.findings import Findings
@@ -52,11 +52,7 @@ def add_commands(commands: Any) -> None:
     add("-o", "--output", type=Path, metavar="PNG", help="the picture to write; without it, only print")
     add_recipe_flags(parser, required=False)
     add("--shape", type=_shape, help="such as 3,224,224 or 8,224,224,3")
-    add(
-        "--dtype",
-        choices=("float32", "float16", "float64", "uint8", "int8"),
-        help="default: the recipe's, or float32",
-    )
+    add("--dtype", choices=("float32", "float16", "float64", "uint8", "int8"), help="default: the recipe's, or float32")
 
 
 def _verify(args: argparse.Namespace) -> int:
@@ -91,10 +87,7 @@ def _print_findings(findings: Findings, other: str) -> None:
         counts[problem.kind] += 1
         if counts[problem.kind] <= _SHOWN_PER_KIND:
             print(printable(f"{problem.kind}: {problem.file}: {problem.detail}"))
-    parts = [
-        f"{findings.equal:,} file(s) equal to {other}",
-        *(f"{kind}: {count:,}" for kind, count in counts.items()),
-    ]
+    parts = [f"{findings.equal:,} file(s) equal to {other}", *(f"{kind}: {count:,}" for kind, count in counts.items())]
     if findings.unsampled:
         parts.append(f"{findings.unsampled:,} not in the sample")
     if findings.limit:
@@ -116,6 +109,5 @@ def _show(args: argparse.Namespace) -> int:
     if args.output:
         Image.fromarray(pixels).save(args.output)
     low, high = value_range(tensor)
-    shape = "x".join(map(str, tensor.shape))
-    print(printable(f"{args.file}: {shape} {tensor.dtype}, values from {low:.6g} to {high:.6g}"))
+    print(printable(f"{args.file}: {show_shape(tensor.shape)} {tensor.dtype}, values from {low:.6g} to {high:.6g}"))
     return 0

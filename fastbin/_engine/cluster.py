@@ -59,11 +59,12 @@ def _convert_chunk(
         raise FastbinError(f"the worker {worker.address} cannot see {job.folder}; mount it at the same path there")
     own_workspace = workspace / os.urandom(6).hex()
     own_workspace.mkdir(mode=0o755)
+    errors: dict[int, str] = {}
     with contextlib.closing(Journal(job.folder)) as journal:
-        production = Production(job, files, samples, writers.choose(options.writer, job.folder), journal)
-        production.run(own_workspace, options.workers or max(usable_cpus() // worker.state.nthreads, 1), lambda: None)
+        production = Production(job, files, samples, writers.choose(options.writer, job.folder), journal, errors)
+        production.run(own_workspace, options.workers or max(usable_cpus() // worker.state.nthreads, 1), lambda _: None)
         journal.flush()
-    return production.errors
+    return errors
 
 
 class Cluster:
@@ -100,10 +101,7 @@ class Cluster:
             for future in [future for future in running if future.done()]:
                 try:
                     failed = future.result(timeout=1)
-                except (
-                    TimeoutError,
-                    asyncio.TimeoutError,
-                ):  # Its worker was lost just now, so it runs again.
+                except (TimeoutError, asyncio.TimeoutError):  # Its worker was lost just now, so it runs again.
                     continue
                 except (KilledWorker, CancelledError) as error:
                     raise FastbinError(
@@ -112,8 +110,6 @@ class Cluster:
                     ) from None
                 done += sum(len(job.packing.members(file, samples)) for file in running.pop(future))
                 errors.update(failed)
-                for index in sorted(failed):
-                    _log.error("%s: %s", job.dataset.describe(index), failed[index])
             tick(done)
 
     def _chunks(self, files: list[int]) -> Iterator[list[int]]:

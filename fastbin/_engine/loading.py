@@ -3,14 +3,14 @@
 import errno
 import io
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 
-from fastbin._decode import check_pixels, decode, header_size
+from fastbin._decode import check_pixels, decode, decode_plain, header_size, plain_kinds
 from fastbin._engine.resources import memory_budget
 from fastbin._errors import FastbinError, ImageError
 from fastbin._kernels import calls
@@ -20,8 +20,9 @@ from fastbin._sources.dataset import Dataset
 from fastbin._transform import Transform
 
 _T = TypeVar("_T")
+_Read = tuple[int, Any, tuple[int, ...]]  # A sample's index, its content if that was read, and its FILE record.
 _READ_BYTES = 2 << 20
-_GROUP_PIXELS = 1 << 20
+_GROUP_PIXELS = 2 << 20
 _LARGE_PIXELS = 1 << 20  # From here on, an image is decoded alone and within the memory budget.
 _BYTES_PER_PIXEL = 14  # The peak of the Pillow route: its image, the RGB copy, and two copies for NumPy.
 
@@ -41,13 +42,17 @@ class Group:
         return np.asarray(self.rows, SAMPLE)
 
 
+Consumer = Callable[[Group], None]
+
+
 class Loader:
     def __init__(self, dataset: Dataset, transform: Transform, root: int, stop: np.ndarray) -> None:
         self._dataset, self._transform, self._root, self._stop = dataset, transform, root, stop.data
         self._decoder = transform.recipe.decoder
+        self._plain_kinds = plain_kinds(self._decoder)
         self._budget = memory_budget()
 
-    def load(self, indices: Sequence[int], consume: Callable[[Group], None], errors: dict[int, str]) -> np.ndarray:
+    def load(self, indices: Sequence[int], consume: Consumer, errors: dict[int, str]) -> np.ndarray:
         """Feeds the samples to `consume` in order, or notes their errors. Returns each one's stamp."""
         if self._dataset.pixels is not None:
             self._from_memory(self._dataset.pixels, indices, consume)
@@ -55,45 +60,69 @@ class Loader:
         names = self._dataset.names
         files = calls.Files([names[index] for index in indices])
         buffer, address = calls.thread_buffer("read", _READ_BYTES)
-        group, end = Group(), 0
+        end = 0
         while end < len(indices) and not self._stop[0]:
             first, end = end, files.read(self._root, end, address, _READ_BYTES)
-            for index, file in zip(indices[first:end], files.records[first:end].tolist(), strict=True):
-                _, error, size, _, _, start, kind, width, height = file
+            read = list(zip(indices[first:end], files.records[first:end].tolist(), strict=True))
+            for run, together in self._runs(read, buffer):
                 if self._stop[0]:
                     break
-                try:
-                    if error:
-                        raise self._unreadable(error)
-                    content = buffer[start : start + size] if start >= 0 else None
-                    if content is None or kind == UNUSUAL or width * height > _LARGE_PIXELS:
-                        group = _handed_over(group, consume)
-                        self._load_with_care(index, content, file, consume)
-                    else:
-                        self._add(group, index, *decode(content, kind, self._decoder))
-                except ImageError as failure:
-                    errors[index] = str(failure)
-                if group.pixels >= _GROUP_PIXELS:
-                    group = _handed_over(group, consume)
-        _handed_over(group, consume)
+                # Decoding empties the caches, so all other Python is kept out of that loop.
+                decoded = decode_plain([content for _, content, _ in run], self._decoder) if together else [None]
+                self._consume_run(run, decoded, consume, errors)
+                del decoded
         return stamps_of(files.records)
+
+    def _runs(self, read: list[tuple[int, tuple[int, ...]]], buffer: np.ndarray) -> Iterator[tuple[list[_Read], bool]]:
+        """Small plain files in runs to be decoded together, and each other file alone."""
+        run: list[_Read] = []
+        pixels = 0
+        for index, file in read:
+            _, error, size, _, _, start, kind, width, height = file
+            content = buffer[start : start + size] if start >= 0 else None
+            together = not error and kind in self._plain_kinds and width * height <= _LARGE_PIXELS
+            if run and (not together or pixels + width * height > _GROUP_PIXELS):
+                yield run, True
+                run, pixels = [], 0
+            if together:
+                run.append((index, content, file))
+                pixels += width * height
+            else:
+                yield [(index, content, file)], False
+        if run:
+            yield run, True
+
+    def _consume_run(
+        self, run: list[_Read], decoded: Sequence[np.ndarray | None], consume: Consumer, errors: dict[int, str]
+    ) -> None:
+        group = Group()
+        for (index, content, file), pixels in zip(run, decoded, strict=True):
+            if pixels is None or group.pixels > _GROUP_PIXELS:
+                group = _handed_over(group, consume)
+            try:
+                if pixels is None:
+                    self._load_with_care(index, content, file, consume)
+                else:
+                    self._add(group, index, pixels, True)
+            except ImageError as failure:
+                errors[index] = str(failure)
+        _handed_over(group, consume)
 
     def _add(self, group: Group, index: int, pixels: np.ndarray, bgr: bool) -> None:
         row, canvas, owners = self._transform.prepare(pixels, bgr)
-        height, width, _ = pixels.shape
         assert isinstance(group.rows, list)
         group.rows.append(row)
         group.indices.append(index)
-        group.sizes += width, height
+        group.sizes += pixels.shape[1::-1]
         group.canvases.append(canvas)
         group.owners.append(owners)
         group.pixels += row[2] * row[3]
 
-    def _load_with_care(
-        self, index: int, content: np.ndarray | None, file: tuple[int, ...], consume: Callable[[Group], None]
-    ) -> None:
-        """For large and unusual files: the header first, then the pixels if the budget has room."""
-        _, _, size, _, _, _, kind, width, height = file
+    def _load_with_care(self, index: int, content: np.ndarray | None, file: tuple[int, ...], consume: Consumer) -> None:
+        """For large, unusual and bad files: the header first, then the pixels if the budget has room."""
+        _, error, size, _, _, _, kind, width, height = file
+        if error:
+            raise self._unreadable(error)
         if content is None:
             width, height = self._read_alone(index, lambda opened: header_size(opened, self._decoder))
         elif kind == UNUSUAL:
@@ -123,7 +152,7 @@ class Loader:
             return ImageError("the file is missing, or is a broken link; restore it or remove the entry")
         return ImageError(f"the file cannot be read ({os.strerror(number)}); mend that or remove it")
 
-    def _from_memory(self, planes: np.ndarray, indices: Sequence[int], consume: Callable[[Group], None]) -> None:
+    def _from_memory(self, planes: np.ndarray, indices: Sequence[int], consume: Consumer) -> None:
         count, (_, _, height, width) = len(indices), planes.shape
         chosen = planes[indices].reshape(count, 3, -1)
         pixels = cv2.merge([chosen[:, channel] for channel in range(3)]).reshape(count, height, width, 3)
@@ -139,7 +168,7 @@ class Loader:
         consume(group)
 
 
-def _handed_over(group: Group, consume: Callable[[Group], None]) -> Group:
+def _handed_over(group: Group, consume: Consumer) -> Group:
     if group.indices:
         consume(group)
         group.owners.clear()
@@ -155,6 +184,8 @@ def stamps_of(files: np.ndarray) -> np.ndarray:
 
 def check_source(dataset: Dataset) -> None:
     """A source that is gone as a whole, or unmounted, must not count as so many deleted images."""
+    if dataset.pixels is not None:
+        return
     try:
         with os.scandir(dataset.root) as entries:
             if next(entries, None):

@@ -29,9 +29,11 @@ _TASK_IMAGES_IN_MEMORY = 512
 
 
 class Production:
-    """Converts the given files of a job, whose first `samples` images count."""
+    """Converts the given files of a job, whose first `samples` images count. Notes bad ones in `errors`."""
 
-    def __init__(self, job: Job, files: list[int], samples: int, method: writers.Method, journal: Journal) -> None:
+    def __init__(
+        self, job: Job, files: list[int], samples: int, method: writers.Method, journal: Journal, errors: dict[int, str]
+    ) -> None:
         self._job, self._samples, self._method, self._journal = job, samples, method, journal
         self._per_file = job.packing.per_file
         slots = (np.array(files, np.int64)[:, None] * self._per_file + np.arange(min(self._per_file, samples))).ravel()
@@ -41,11 +43,11 @@ class Production:
         self._missing = self._members.copy()
         self._stop = np.zeros(1, np.int64)
         self._counting = threading.Lock()
-        self.errors: dict[int, str] = {}
-        self.total, self.done = len(self._todo), 0
+        self._errors = errors
+        self._total, self._done = len(self._todo), 0
 
-    def run(self, workspace: Path, workers: int, tick: Callable[[], None]) -> None:
-        job, workers = self._job, min(workers, self.total)
+    def run(self, workspace: Path, workers: int, tick: Callable[[int], None]) -> None:
+        job, workers = self._job, min(workers, self._total)
         with contextlib.ExitStack() as stack:
             root = -1 if job.dataset.pixels is not None else stack.enter_context(opened(job.dataset.root))
             self._loader = Loader(job.dataset, transform_for(job.recipe), root, self._stop)
@@ -57,10 +59,11 @@ class Production:
                 make_folder(workspace / str(number))
                 self._partial.append(stack.enter_context(opened(workspace / str(number))))
             try:
-                run_tasks(self._tasks(workers), self._work, workers, self._stop, tick)
+                run_tasks(self._tasks(workers), self._work, workers, self._stop, lambda: tick(self._done))
             except KeyboardInterrupt:
                 stack.pop_all()  # A straggler may still use these descriptors; they must not be reused.
                 raise
+        tick(self._done)
 
     def _tasks(self, workers: int) -> Iterator[tuple[np.ndarray, int]]:
         """Runs of samples with a folder for their partial files. They shrink so that all workers end together."""
@@ -68,8 +71,8 @@ class Production:
         most = _TASK_IMAGES if self._job.dataset.pixels is None else _TASK_IMAGES_IN_MEMORY
         most = max(min(most, _TASK_BYTES // (math.prod(recipe.shape or [1]) * ITEM_BYTES[recipe.dtype])), 1)
         start, folders = 0, itertools.cycle(self._partial)
-        while start < self.total:
-            count = max(min(most, (self.total - start) // (2 * workers)), 1)
+        while start < self._total:
+            count = max(min(most, (self._total - start) // (2 * workers)), 1)
             slot = int(self._todo[start]) % per_file
             if slot == 0:
                 folder = next(folders)
@@ -80,18 +83,18 @@ class Production:
 
     def _work(self, task: tuple[np.ndarray, int]) -> None:
         indices, folder = task
-        stamps = self._loader.load(indices.tolist(), lambda group: self._write(group, folder), self.errors)
+        stamps = self._loader.load(indices.tolist(), lambda group: self._write(group, folder), self._errors)
         self._stamps[indices] = stamps
         handled = self._sizes[indices, 0] > 0
-        failed = [index in self.errors for index in indices.tolist()] if self.errors else []
+        failed = [index in self._errors for index in indices.tolist()] if self._errors else []
         if any(failed):
             handled |= failed
         files, counts = _runs(indices[handled] // self._per_file)
         with self._counting:
-            self.done += sum(failed)
+            self._done += sum(failed)
             self._missing[files] -= counts
             files = files[self._missing[files] == 0]
-        if self.errors or (self._per_file > 1 and self._job.recipe.shape is None):
+        if self._errors or (self._per_file > 1 and self._job.recipe.shape is None):
             files = files[[self._keep_if_whole(file, folder) for file in files.tolist()]]
         if len(files):
             self._commit(files, folder)
@@ -122,13 +125,13 @@ class Production:
                 break
         self._sizes[indices[:start]] = np.array(group.sizes).reshape(-1, 2)[:start]
         with self._counting:
-            self.done += start
+            self._done += start
 
     def _keep_if_whole(self, file: int, folder: int) -> bool:
         members = self._job.packing.members(file, self._samples)
         if self._job.recipe.shape is None and len(members) > 1:
-            self._note_odd_sizes([index for index in members if index not in self.errors])
-        if not any(index in self.errors for index in members):
+            self._note_odd_sizes([index for index in members if index not in self._errors])
+        if not any(index in self._errors for index in members):
             return True
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._job.files[file], dir_fd=folder)
@@ -142,7 +145,7 @@ class Production:
         example = self._job.dataset.names[members[sizes.index(usual)]]
         for index, size in zip(members, sizes, strict=True):
             if size != usual:
-                self.errors[index] = (
+                self._errors[index] = (
                     f"it is {size[0]}x{size[1]}, but {example} in the same batch is {usual[0]}x{usual[1]}; "
                     "give the images one size, or use a batch size of 1"
                 )

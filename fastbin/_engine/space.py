@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import shutil
-import statistics
+from collections.abc import Iterable
 
 from fastbin._decode import header_size
 from fastbin._engine.job import Job
@@ -12,7 +12,7 @@ from fastbin._errors import ImageError, RefusedError
 from fastbin._output.writers import existing_parent, file_system
 from fastbin._recipe.recipe import ITEM_BYTES
 from fastbin._recipe.steps import Normalize
-from fastbin._text import show_bytes
+from fastbin._text import show_bytes, show_shape
 from fastbin._transform import transform_for
 
 _SAMPLED = 64
@@ -28,9 +28,9 @@ def needed_bytes(job: Job, files: list[int], images: int, precise: bool) -> int:
     full = math.prod(shape) * ITEM_BYTES[job.recipe.dtype] if shape else 0
     if full and not precise and images * full < _free_bytes(job):
         return images * full
-    sampled = files[:: max(len(files) // _SAMPLED, 1)] if shape or precise else files[:: max(len(files) // 8, 1)]
+    sampled = files[:: max(len(files) // _SAMPLED, 1)]
     sizes = [size for file in sampled if (size := _stored_bytes(job, file * job.packing.per_file))]
-    return round(images * statistics.fmean(sizes)) if sizes else 0
+    return round(images * sum(sizes) / len(sizes)) if sizes else 0
 
 
 def _stored_bytes(job: Job, index: int) -> int:
@@ -49,7 +49,7 @@ def _free_bytes(job: Job) -> float:
     return usage.free if usage.total else math.inf  # Some file systems report no size.
 
 
-def check_space(job: Job, needed: int, replaced: list[str]) -> None:
+def check_space(job: Job, images: int, needed: int, replaced: Iterable[str]) -> None:
     """`replaced` are files in the folder whose blocks the run will free."""
     free = _free_bytes(job)
     if needed * _MARGIN <= free:
@@ -65,6 +65,7 @@ def check_space(job: Job, needed: int, replaced: list[str]) -> None:
     if item_bytes > 1 and not any(isinstance(step, Normalize) for step in job.recipe.steps):
         hints.append(f"use --dtype uint8 ({show_bytes(needed / item_bytes)})")
     raise RefusedError(
-        f"{job.output}: the tensors need about {show_bytes(needed)}, but only {show_bytes(free)} is free; "
+        f"{job.output}: {images:,} tensors of {show_shape(job.recipe.shape)} {job.recipe.dtype} need about {show_bytes(needed)}, "
+        f"but only {show_bytes(free)} is free; "
         f"{', '.join(hints[:-1])} or {hints[-1]}"
     )

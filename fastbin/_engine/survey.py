@@ -97,10 +97,7 @@ def _with_label_files(current: dict[int, Record], folder: Path) -> dict[int, Rec
             first, end = end, files.read(descriptor, end, found.ctypes.data, len(found))
             content, places = found.tobytes(), files.records[["start", "size"]][first:end].tolist()
             for (file, record), (at, size) in zip(items[first:end], places, strict=True):
-                start, expected = (
-                    start + 8 * len(record.labels),
-                    wanted[start : start + 8 * len(record.labels)],
-                )
+                start, expected = (start + 8 * len(record.labels), wanted[start : start + 8 * len(record.labels)])
                 if at >= 0 and content[at : at + size] == expected:
                     right[file] = record
     return right

@@ -1,5 +1,6 @@
 """The kernels as Python sees them. Callers keep alive whatever a record points at."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Sequence
@@ -11,6 +12,13 @@ from fastbin._kernels.records import FILE, WORK_ROOM
 
 _KEPT_BYTES = 16 << 20
 _thread = threading.local()
+
+
+def address_of(array: np.ndarray) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # Half the time of `.ctypes`.
+    except (TypeError, ValueError):  # Read-only, or empty.
+        return array.ctypes.data
 
 
 def thread_buffer(purpose: str, size: int) -> tuple[np.ndarray, int]:
@@ -30,15 +38,15 @@ def scratch_for(samples: int, count: int) -> int:
 
 def render(samples: np.ndarray) -> None:
     """Makes each sample's tensor at its `out` address."""
-    address = samples.ctypes.data
+    address = address_of(samples)
     function("render_samples", 3)(address, len(samples), scratch_for(address, len(samples)))
 
 
 def write(settings: np.ndarray, samples: np.ndarray) -> int:
     """Makes each sample's tensor in its file. Returns 0 or the error number."""
-    address = samples.ctypes.data
+    address = address_of(samples)
     settings["scratch"] = scratch_for(address, len(samples))
-    return -function("write_samples", 3)(settings.ctypes.data, address, len(samples))
+    return -function("write_samples", 3)(address_of(settings), address, len(samples))
 
 
 def probe(content: np.ndarray) -> tuple[int, int, int]:
@@ -57,7 +65,7 @@ class Files:
         self.records = np.zeros(len(names), FILE)
         if names:
             self.records["name"] = (self._text == 0).nonzero()[0][:-1] + (self._text.ctypes.data + 1)
-        self._address = self.records.ctypes.data
+        self._address = address_of(self.records)
 
     def stat(self, folder: int) -> np.ndarray:
         function("stat_files", 3)(folder, self._address, len(self.records))

@@ -55,12 +55,7 @@ def _line(table: dict[str, Any]) -> bytes:
 
 def _columns(record: Record) -> dict[str, Any]:
     per_file = dict(zip(_PER_FILE, ([value] for value in (*record[:3], len(record.sources))), strict=True))
-    return {
-        "boot": record.boot,
-        "clock": record.clock,
-        **per_file,
-        **{k: getattr(record, k) for k in _PER_IMAGE},
-    }
+    return {"boot": record.boot, "clock": record.clock, **per_file, **{k: getattr(record, k) for k in _PER_IMAGE}}
 
 
 class Journal:
@@ -173,12 +168,7 @@ def _records(table: dict[str, Any], wanted: Container[str]) -> Iterator[Record]:
     boot, clock = str(table["boot"]), int(table["clock"])
     sources, labels, stamps, sizes = (table[key] for key in _PER_IMAGE)
     images = sum(table["counts"])
-    if (len(sources), len(labels) or images, len(stamps), len(sizes)) != (
-        images,
-        images,
-        3 * images,
-        2 * images,
-    ):
+    if (len(sources), len(labels) or images, len(stamps), len(sizes)) != (images, images, 3 * images, 2 * images):
         raise ValueError("columns of unequal length")
     if min(table["counts"]) < 1 or min(sizes) < 1 or set(map(type, sizes)) != {int} or not "".join(sources):
         raise ValueError("impossible values")
@@ -186,10 +176,5 @@ def _records(table: dict[str, Any], wanted: Container[str]) -> Iterator[Record]:
     for name, size, mtime, count in zip(*(table[key] for key in _PER_FILE), strict=True):
         start, end = end, end + count
         if name in wanted:
-            members = (
-                sources[start:end],
-                labels[start:end],
-                stamps[3 * start : 3 * end],
-                sizes[2 * start : 2 * end],
-            )
+            members = (sources[start:end], labels[start:end], stamps[3 * start : 3 * end], sizes[2 * start : 2 * end])
             yield Record(name, size, mtime, *members, boot, clock, trusted)

@@ -71,13 +71,7 @@ def geometry(contents: Contents) -> Iterator[str]:
     for record in contents.by_name():
         for slot, image in enumerate(record.sources):
             width, height = record.sizes[2 * slot : 2 * slot + 2]
-            row = {
-                "file": record.name,
-                "slot": slot,
-                "image": image,
-                "image_width": width,
-                "image_height": height,
-            }
+            row = {"file": record.name, "slot": slot, "image": image, "image_width": width, "image_height": height}
             yield json.dumps(row | asdict(mapping(contents.recipe.steps, width, height)))
 
 

@@ -60,6 +60,6 @@ def write_samples(
 ) -> tuple[int, int]:
     """Renders samples into their files. Returns how many were written, and 0 or the next one's errno."""
     _, buffer = calls.thread_buffer("write", 3 * (WRITE_BYTES + row_bytes + 128))
-    settings = np.array([(folder, head.ctypes.data, len(head), *method, 0, buffer, stop.ctypes.data, 0)], WRITING)
+    settings = np.array([(folder, head.ctypes.data, len(head), *method, 0, buffer, calls.address_of(stop), 0)], WRITING)
     error = calls.write(settings, samples)
     return int(settings["written"][0]), error

@@ -1,5 +1,6 @@
 """Images in a folder, or in a tree of class folders."""
 
+import operator
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,13 +16,14 @@ IMAGE_SUFFIXES = (
     *(".jpe", ".jfif", ".gif", ".pbm", ".pnm", ".jp2", ".tga", ".avif", ".heic", ".heif", ".jxl"),
 )
 _OTHER_SUFFIXES = (".json", ".txt", ".xml", ".csv", ".db", ".ini", ".bin", ".npy", ".info", ".ds_store")
+_NAME = operator.attrgetter("name")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            return sorted(entries, key=lambda entry: entry.name)
+            return sorted(entries, key=_NAME)
     except OSError as error:
         raise RefusedError(f"{folder}: {error.strerror}; give a folder of images that you can read") from None
 
@@ -54,23 +56,26 @@ def _holds_no_images(entry: os.DirEntry[str]) -> bool:
     return hidden or os.path.isdir(os.path.join(entry.path, ".fastbin"))
 
 
-def _walk(top: str, prefix: str, everything: bool, above: frozenset[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each folder under `top`, as a relative path, with its files. Links are followed."""
-    real = os.path.realpath(top) if os.path.islink(top) or not above else None
-    if real in above or prefix.count("/") > 40:
-        raise RefusedError(f"{top} links back to a folder above it, so the images never end; remove the link")
+def _walk(top: os.DirEntry[str], prefix: str, everything: bool, above: set[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each folder under `top`, as a relative path, with its files. `above` has the links followed so far."""
+    if top.is_symlink():
+        real = os.path.realpath(top)
+        if real in above:
+            raise RefusedError(f"{top.path} links back to a folder above it, so the images never end; remove the link")
+        above = above | {real}
     files = []
-    for entry in _entries(top):
+    for entry in _entries(top.path):
         if not _is_folder(entry):
             files.append(entry.name)
         elif everything or not _holds_no_images(entry):
-            yield from _walk(entry.path, f"{prefix}/{entry.name}", everything, above | {real} if real else above)
+            yield from _walk(entry, f"{prefix}/{entry.name}", everything, above)
     yield prefix, files
 
 
 def _class_files(root: str, entry: os.DirEntry[str], everything: bool) -> list[str]:
-    folders = sorted(_walk(entry.path, entry.name, everything, frozenset([root])))
-    return [f"{folder}/{name}" for folder, files in folders for name in files]
+    return [
+        f"{folder}/{name}" for folder, files in sorted(_walk(entry, entry.name, everything, {root})) for name in files
+    ]
 
 
 def _dataset(source: Source, names: list[str], seen: int, labels: list[Label] | None = None) -> Dataset:

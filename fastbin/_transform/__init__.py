@@ -64,7 +64,7 @@ def _prepared(step: Pass, pixels: np.ndarray, swap: bool) -> Prepared:
     stride = 3 * width
     if stride < LANES:
         pixels, stride = np.pad(pixels, ((0, 0), (0, LANES - width), (0, 0))), 3 * LANES
-    return (pixels.ctypes.data, stride, width, height, swap, step.address, 0, 0, 0), step.size, (pixels, step)
+    return (calls.address_of(pixels), stride, width, height, swap, step.address, 0, 0, 0), step.size, (pixels, step)
 
 
 def _render(prepared: Prepared, out: np.ndarray) -> None:

@@ -136,16 +136,7 @@ class Planner:
         values = self._values if last else values_record((), "uint8", "hwc")
         kind, order = _FUSED.get(canvas.resampler, records.NEAREST), _ORDERS.get(self._recipe.pillow_order, 0)
         size = canvas.width, canvas.height
-        fields = (
-            values.ctypes.data,
-            kind,
-            order,
-            *canvas.resized,
-            *canvas.window(),
-            *size,
-            *fill,
-            not any(fill),
-        )
+        fields = (values.ctypes.data, kind, order, *canvas.resized, *canvas.window(), *size, *fill, not any(fill))
         record = np.array([fields], records.PLACEMENT)
         call = None if fused else (canvas.resized, _CALLED[canvas.resampler])
         return Pass(call, size, record.ctypes.data, (record, values))

@@ -101,10 +101,7 @@ class _Check:
                 try:
                     wanted = self._tensor(members[slot])
                 except Exception as error:  # Whatever the libraries raise on a bad image.
-                    return (
-                        "differs",
-                        f"the reference fails on {self._dataset.describe(members[slot])} ({error})",
-                    )
+                    return ("differs", f"the reference fails on {self._dataset.describe(members[slot])} ({error})")
             if size_problem := self.size_problem(file, wanted.shape):
                 return "wrong size", size_problem
             if slot == 0 and content.read(len(header := self._header(len(members), wanted.shape))) != header:

@@ -92,6 +92,7 @@ def test_a_limits_padded_batch_is_completed_later_and_never_cut_again(cli, paths
     assert rewritten(cli, f"{BATCHED} --limit 4") == []
     assert rewritten(cli, BATCHED) == ["1.bin", "2.bin"]
     assert rewritten(cli, f"{BATCHED} --limit 4") == []
+    assert rewritten(cli, f"{BATCHED} --limit 4 --overwrite") == ["0.bin"]
     assert_as_if_fresh(cli, BATCHED)
 
 

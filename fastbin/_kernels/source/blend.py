@@ -38,12 +38,12 @@ def blend(entry: int, source: int, tap_step: int, source_step: int, out: int, ou
 def opencv_across(entry: int, source: int, tap_step: int, source_step: int, out: int, out_step: int) -> None:
     """OpenCV's first pass for three channels. It keeps 15 bits, stored as a vector of each byte."""
     second = tap_step * (ints_at(entry)[TAPS] - 1)
-    weights = ints_at(entry, WEIGHTS)
-    # The mask changes nothing; it lets LLVM use a 16-bit multiplier.
-    left, right = weights[0] & 0xFFF, weights[1] & 0xFFF
+    left, right = ints_at(entry)[WEIGHTS], ints_at(entry)[WEIGHTS + 1]
     for channel in range(3):
-        at = source + channel * source_step
-        total = simd.low_shorts((simd.bytes_as_ints(at) * left + simd.bytes_as_ints(at + second) * right) >> 4)
+        a = simd.bytes_as_shorts(source + channel * source_step)
+        b = simd.bytes_as_shorts(source + channel * source_step + second)
+        # (a * left + b * right) >> 4, with the weights split at bit 4 so that 16-bit lanes hold it.
+        total = a * (left >> 4) + b * (right >> 4) + ((a * (left & 15) + b * (right & 15)) >> 4)
         simd.store_bytes(out + channel * out_step, simd.low_bytes(total))
         simd.store_bytes(out + channel * out_step + LANES, simd.low_bytes(total >> 8))
 

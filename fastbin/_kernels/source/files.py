@@ -5,7 +5,7 @@ import os
 import stat
 from typing import Any
 
-from fastbin._kernels.records import FILE
+from fastbin._kernels.records import FILE, UNUSUAL
 from fastbin._kernels.source import linux
 from fastbin._kernels.source.jit import entry_point, ints_at, kernel, longs_at, records_at
 from fastbin._kernels.source.probe import probe
@@ -17,7 +17,7 @@ _OPEN_TO_READ = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
 
 @kernel
 def _note_status(file: Any, result: int, status: int) -> None:
-    file.start, file.error = -1, max(-result, 0)
+    file.start, file.kind, file.error = -1, UNUSUAL, max(-result, 0)
     if result >= 0 and ints_at(status)[linux.STAT_MODE] & 0o170000 != stat.S_IFREG:
         file.error = errno.EISDIR
     if file.error == 0:

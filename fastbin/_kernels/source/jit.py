@@ -13,10 +13,27 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
+_OPTIONS = {
+    "nogil": True,
+    "no_rewrites": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 
-kernel = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)
-inline = numba.njit(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+
+def kernel(function: Callable[..., Any], **options: bool) -> Any:
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    # Otherwise numba compiles the function again for each constant that it is called with.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, keywords: resolve(tuple(map(types.unliteral, args)), keywords)
+    return dispatcher
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    return kernel(function, forceinline=True)
+
 
 ENTRY_POINTS: list[Callable[..., int]] = []
 

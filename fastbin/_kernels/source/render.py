@@ -10,6 +10,7 @@ from fastbin._kernels.source.resize import begin, lay_out, placement_at, resized
 from fastbin._kernels.source.target import CONVERTS_HALVES
 
 sample_at = records_at(SAMPLE)
+_AHEAD = 4096
 _TABLE_OFFSET = VALUES["terms"].itemsize
 
 
@@ -40,6 +41,9 @@ def _compute(values_address: int, part: int, levels: int, out: int, start: int, 
             x = simd.multiply_add(x, scale, x * scale_rest) - mean - mean_rest
             x = simd.multiply_add(x, gain, x * gain_rest)
         if item_bytes == 4:
+            # A large tensor is not in the cache, and the CPU's own prefetching stops at each page.
+            simd.prefetch_to_write(out + 4 * start + _AHEAD)
+            simd.prefetch_to_write(out + 4 * start + _AHEAD + 64)
             simd.store_floats(out + 4 * start, x)
         elif CONVERTS_HALVES:
             simd.store_halves(out + 2 * start, x)

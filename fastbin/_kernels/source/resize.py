@@ -9,15 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbin._kernels.records import (
-    LANES,
-    OPENCV_LINEAR,
-    ORDER_12_2,
-    ORDER_13_0,
-    PLACEMENT,
-    VALUES,
-    WORK_ROOM,
-)
+from fastbin._kernels.records import LANES, OPENCV_LINEAR, ORDER_12_2, ORDER_13_0, PLACEMENT, VALUES, WORK_ROOM
 from fastbin._kernels.source import simd
 from fastbin._kernels.source.blend import blend, opencv_across, opencv_down
 from fastbin._kernels.source.jit import address_of, inline, ints_at, kernel, records_at

@@ -106,15 +106,12 @@ load_bytes = _operation(U8, _ADDRESS)(lambda b, at: _load(b, at, U8.ir))
 load_shorts = _operation(I16, _ADDRESS)(lambda b, at: _load(b, at, I16.ir))
 load_floats = _operation(F32, _ADDRESS)(lambda b, at: _load(b, at, F32.ir))
 store_bytes = _operation(types.none, _ADDRESS, U8)(_store)
-store_shorts = _operation(types.none, _ADDRESS, I16)(_store)
-store_ints = _operation(types.none, _ADDRESS, I32)(_store)
 store_floats = _operation(types.none, _ADDRESS, F32)(_store)
 
 bytes_as_shorts = _operation(I16, _ADDRESS)(lambda b, at: b.zext(_load(b, at, U8.ir), I16.ir))
 bytes_as_ints = _operation(I32, _ADDRESS)(lambda b, at: b.zext(_load(b, at, U8.ir), I32.ir))
 bytes_as_floats = _operation(F32, _ADDRESS)(lambda b, at: b.uitofp(_load(b, at, U8.ir), F32.ir))
 all_ints = _operation(I32, types.int64)(lambda b, value: _broadcast(b, value, I32.ir))
-low_shorts = _operation(I16, I32)(lambda b, ints: b.trunc(ints, I16.ir))
 low_bytes = _operation(U8, I16)(lambda b, shorts: b.trunc(shorts, U8.ir))
 
 
@@ -143,6 +140,16 @@ def multiply_add(builder: Any, *operands: Any) -> Any:
 @_operation(types.none, _ADDRESS, F32)
 def store_halves(builder: Any, address: Any, floats: Any) -> None:
     _store(builder, address, builder.fptrunc(floats, ir.VectorType(ir.HalfType(), LANES)))
+
+
+@_operation(types.none, _ADDRESS)
+def prefetch_to_write(builder: Any, address: Any) -> None:
+    """Only a hint, so any address will do."""
+    pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+    function = builder.module.declare_intrinsic(
+        "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, *[word] * 3])
+    )
+    builder.call(function, [builder.inttoptr(address, pointer), word(1), word(3), word(1)])
 
 
 def _transpose(builder: Any, vectors: list[Any]) -> list[Any]:

@@ -69,11 +69,7 @@ def _write_plainly(descriptor: int, work: Any, offset: int, buffer: int) -> int:
     lanes = buffer + 64
     pending[0] = pending[1] = pending[2] = 0
     for y in range(first, end):
-        render_row(
-            work,
-            y,
-            (lanes + pending[0], lanes + lane_bytes + pending[1], lanes + 2 * lane_bytes + pending[2]),
-        )
+        render_row(work, y, (lanes + pending[0], lanes + lane_bytes + pending[1], lanes + 2 * lane_bytes + pending[2]))
         for plane in range(planes):
             lane, held = lanes + plane * lane_bytes, pending[plane] + row_bytes
             reached = offset + plane * plane_bytes + (y + 1) * row_bytes

@@ -1,13 +1,9 @@
 """Any other model: one of torchvision's by name, or whatever a user's function builds."""
 
-import importlib
-import os
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +12,7 @@ from torch import nn
 
 import fastbin
 from fastbin._errors import RefusedError
+from fastbin._user_code import import_object
 from fastbin.export._checkpoint import read_checkpoint
 from fastbin.export._describe import error_text, shape_text
 from fastbin.export._plan import ExportPlan
@@ -124,17 +121,7 @@ def _build_torchvision(name: str, weight_path: Path | None) -> nn.Module:
 
 def _call_factory(reference: str, weight_path: Path | None) -> nn.Module:
     checkpoint = read_checkpoint(weight_path) if weight_path else None
-    module_name, _, attributes = reference.partition(":")
-    # `python -m` has the current folder on the path; the installed command does not.
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        factory: Any = reduce(getattr, attributes.split("."), importlib.import_module(module_name))
-    except Exception as error:  # Importing runs the user's code.
-        raise RefusedError(
-            f"{reference} cannot be imported ({error_text(error)}). Give MODULE:FACTORY, where MODULE "
-            "is in the current folder or on PYTHONPATH and is written without .py"
-        ) from error
+    factory = import_object(reference)
     try:
         model = factory if isinstance(factory, nn.Module) else factory()
     except Exception as error:

@@ -1,0 +1,30 @@
+"""The part of a job that `--limit` and `--shard` select."""
+
+from collections.abc import Collection
+
+from fastbin._engine.job import Job, Options
+from fastbin._output.journal import Record
+
+
+class Selection:
+    def __init__(self, job: Job, options: Options) -> None:
+        count, (first, step) = len(job.dataset.names), options.shard or (0, 1)
+        self._per_file = job.packing.per_file
+        self.is_whole_job = options.limit is None and options.shard is None
+        self.samples = min(count, options.limit or count)
+        self.files = range(first, job.packing.file_count(self.samples), step)
+        self.dropped = self.samples - self.images_in(range(self.files.stop))
+
+    def images_in(self, files: Collection[int]) -> int:
+        last, in_last = divmod(self.samples, self._per_file)
+        return len(files) * self._per_file - (self._per_file - in_last if last in files else 0)
+
+    def lacking(self, current: dict[int, Record], anew: bool = False) -> list[int]:
+        """The files to be written. Even `anew` spares a batch that holds more than the limit would give it."""
+        lacking = []
+        for file in self.files:
+            held = len(current[file].sources) if file in current else 0
+            wanted = min(self._per_file, self.samples - file * self._per_file)
+            if held < wanted or (anew and held == wanted):
+                lacking.append(file)
+        return lacking
