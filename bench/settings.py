@@ -1,11 +1,9 @@
-"""fastbin against itself: start-up, worker counts, writers and dataset size."""
+"""fastbin against itself: start-up, worker counts and dataset size."""
 
 import json
-import shutil
 import sys
 import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 from bench.harness import CPUS, FASTBIN, Program, Times, table
 
@@ -38,26 +36,6 @@ def workers(bench):
         )
     header = ["Seconds with workers:", *counts, "Time, 1 / 2", f"Time, 32 / {CPUS}", "Peak MB with 32"]
     return table(header, rows)
-
-
-def writers(bench):
-    from fastbin._output.writers import file_system
-
-    cases = {
-        "21.7 MB, with holes": bench.fastbin("coco", "--limit", 120),
-        "4.9 MB": bench.fastbin("imagenet", "--preset", "yolo", "--limit", 400),
-        "786 kB": bench.fastbin("veri", "--limit", 1500),
-        "197 kB": bench.fastbin("cifar10"),
-    }
-    rows = []
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
-        for place in [bench.scratch] + [Path(memory)] * (shutil.disk_usage(memory).free > 4e9):
-            for size, program in cases.items():
-                programs = {w: Program([*program.words, "--writer", w]) for w in ("write", "mmap")}
-                times = replace(bench, scratch=place).interleaved(programs, 4 << 30)
-                ratio = times["mmap"].median / times["write"].median
-                rows.append([file_system(place), size, *(f"{took:.2f}" for took in times.values()), f"{ratio:.2f}"])
-    return table(["File system", "Tensor", "`write`, s", "`mmap`, s", "Time, `mmap` / `write`"], rows)
 
 
 def scale(bench):

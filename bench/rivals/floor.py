@@ -1,6 +1,6 @@
 """The floor: decode each image and write as many bytes as its tensor stores, with no arithmetic at all.
 
-The bytes come from one small buffer that stays in the cache, into reserved blocks, in one call per plane.
+The bytes come from one small buffer that stays in the cache, into reserved blocks, in aligned pieces.
 """
 
 import os
@@ -19,9 +19,6 @@ def write(target, extents, size):
     for start, length in extents:
         if length > len(_BLOCK):
             os.posix_fallocate(descriptor, start, length)
-        if os.environ.get("V"):
-            os.pwritev(descriptor, [_BLOCK] * (length // len(_BLOCK)) + [_BLOCK[: length % len(_BLOCK)]], start)
-            continue
         end = start + length
         while start < end:
             start += os.pwrite(descriptor, _BLOCK[: min(end - start, len(_BLOCK) - start % len(_BLOCK))], start)

@@ -1,6 +1,7 @@
 """The `fastbin` command. Each command module has `add_commands`; heavy imports wait until it runs."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -78,4 +79,5 @@ def run_as_program() -> NoReturn:
         # A worker may still be inside a huge image; all is cleaned up, so nothing needs to wait for it.
         sys.stdout.flush()
         os._exit(code)
+    gc.freeze()  # Spares the collector a last walk through all of NumPy and OpenCV.
     sys.exit(code)

@@ -65,7 +65,7 @@ def check_space(job: Job, images: int, needed: int, replaced: Iterable[str]) -> 
     if item_bytes > 1 and not any(isinstance(step, Normalize) for step in job.recipe.steps):
         hints.append(f"use --dtype uint8 ({show_bytes(needed / item_bytes)})")
     raise RefusedError(
-        f"{job.output}: {images:,} tensors of {show_shape(job.recipe.shape)} {job.recipe.dtype} need about {show_bytes(needed)}, "
-        f"but only {show_bytes(free)} is free; "
+        f"{job.output}: {images:,} tensors of {show_shape(job.recipe.shape)} {job.recipe.dtype} need about "
+        f"{show_bytes(needed)}, but only {show_bytes(free)} is free; "
         f"{', '.join(hints[:-1])} or {hints[-1]}"
     )

@@ -12,7 +12,7 @@ from fastbin._kernels import calls
 from fastbin._kernels.records import WRITE_BYTES, WRITING
 
 WRITERS = ("auto", "mmap", "write")
-# These overwrite in place, so blocks that were reserved cannot run out under a mapping.
+# Where reserving blocks first makes plain writes faster too. On tmpfs it makes them slower.
 _RESERVING = ("ext4", "xfs")
 _NPY_HEADER_BYTES = 128
 
@@ -38,6 +38,8 @@ def file_system(path: Path) -> str:
 
 
 def choose(writer: str, folder: Path) -> Method:
+    # `auto` may map only where that is within 10% of plain writing. In bench/writers.py that is nowhere:
+    # the system zeroes each mapped page and builds page tables, which costs more than the copy it saves.
     return Method(mapped=writer == "mmap", reserve=file_system(folder) in _RESERVING)
 
 
