@@ -23,6 +23,7 @@ ImageLike = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, np.ndar
 Pixels = tuple[np.ndarray, bool]  # Height x width x 3, and whether the channels are BGR.
 
 _AS_PILLOW = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+_JPEG_START = b"\xff\xd8"
 _REPLACE = "replace the file or remove it"
 
 
@@ -53,6 +54,8 @@ def decode(content: np.ndarray, kind: int, decoder: str) -> Pixels:
     """Decodes content whose size has been checked."""
     as_pillow = decoder == "pillow"
     if not as_pillow or kind in plain_kinds(decoder):
+        if kind == UNUSUAL and content[:2].tobytes() == _JPEG_START:
+            _refuse_if_truncated(content)
         (pixels,) = decode_plain([content], decoder)
         if pixels is not None:
             # OpenCV leaves a few grey formats grey, whatever it is asked.
@@ -61,6 +64,15 @@ def decode(content: np.ndarray, kind: int, decoder: str) -> Pixels:
     if not as_pillow:
         raise ImageError("OpenCV, this recipe's decoder, cannot read it; save it as a plain JPEG or PNG")
     return pixels, False
+
+
+def _refuse_if_truncated(content: np.ndarray) -> None:
+    """OpenCV before 4.11 would fill the rest of a JPEG with grey."""
+    try:
+        _with_pillow(content)
+    except ImageError as error:
+        if str(error).startswith("the image is truncated"):
+            raise
 
 
 def _with_pillow(content: np.ndarray) -> np.ndarray:
@@ -85,7 +97,7 @@ def _explained(error: Exception, head: bytes) -> ImageError:
     if not isinstance(error, Image.UnidentifiedImageError):
         cause = "truncated" if "truncated" in str(error).lower() else "damaged, or in a form that Pillow lacks"
         return ImageError(f"the image is {cause} ({error}); {_REPLACE}")
-    if head.startswith((b"\xff\xd8", b"\x89PNG")):
+    if head.startswith((_JPEG_START, b"\x89PNG")):
         return ImageError(f"the image's header is truncated, damaged, or in a form that Pillow lacks; {_REPLACE}")
     return ImageError(f"not an image; {_REPLACE}")
 

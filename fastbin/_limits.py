@@ -3,3 +3,4 @@
 MAX_PIXELS = 178_956_970  # Where Pillow, and so the reference, refuses too.
 MAX_TENSOR_BYTES = 4 << 30  # For one image.
 MAX_FILE_BYTES = (2 << 30) - 1  # OpenCV cannot index a larger buffer.
+MAX_BATCH = 1_000_000

@@ -33,6 +33,12 @@ def test_ordinary_files_go_to_opencv():
     assert kinds == [(records.PLAIN_JPEG, 50, 37)] * 3 + [(records.PLAIN_PNG, 50, 37)]
 
 
+def test_an_unfinished_progressive_jpeg_goes_to_pillow():
+    content = SOUND[1][: SOUND[1].rindex(b"\xff\xda")] + b"\xff\xd9"
+    assert calls.probe(np.frombuffer(content, np.uint8))[0] == records.UNUSUAL
+    assert AS_PILLOW(content).tobytes() == by_pillow(content)
+
+
 def test_format_samples_give_each_decoders_pixels(shared):
     compared = 0
     for path in (path for path in (shared / "data/formats").rglob("*") if path.is_file()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from typing import Any
 
 import fastbin
@@ -74,6 +75,9 @@ def _convert(args: argparse.Namespace) -> int:
     with tuned_process(), Progress("images", args.quiet) as progress:
         recipe = chosen_recipe(args)
         assert recipe is not None
+        text_files = [getattr(args, key) for key in _OUTPUT_OPTIONS if key.endswith("_file")]
+        if args.recipe and os.path.realpath(args.recipe) in map(os.path.realpath, filter(None, text_files)):
+            raise RefusedError(f"{args.recipe} is the recipe, and would be written over; give that file another name")
         options = {key: getattr(args, key) for key in _OUTPUT_OPTIONS} | run_options(args)
         report = fastbin.convert(args.source, args.output, adjusted(recipe, args), progress=progress, **options)
     return conclude([report], args)

@@ -70,19 +70,27 @@ def add_commands(commands: Any) -> None:
         add_common_flags(parser)
 
 
+def _holds_images(path: str) -> bool:
+    from fastbin._sources.folders import IMAGE_SUFFIXES
+
+    return os.path.isdir(path) and any(name.lower().endswith(IMAGE_SUFFIXES) for name in os.listdir(path))
+
+
 def _coco_paths(args: argparse.Namespace) -> tuple[str, str]:
     by_position = [path for path in (args.source, args.output) if path is not None]
-    source, output = args.image_src_path, args.bin_file_path
-    if len(by_position) > (source is None) + (output is None) or (source is not None and len(by_position) > 0):
+    source, output = (
+        by_position.pop(0) if by_flag is None and by_position else by_flag
+        for by_flag in (args.image_src_path, args.bin_file_path)
+    )
+    # Beside a source flag, a lone folder is the output, unless it is plainly the images again.
+    if by_position or (args.image_src_path and args.source and _holds_images(args.source)):
         raise RefusedError("a folder is given both by position and by flag; give the source and the output once each")
-    source = args.source if source is None else source
-    output = next(path for path in (output, args.output, "./bins/") if path is not None)
     if source is None:
         source = next(filter(os.path.isdir, _COCO_PLACES), None)
         if source is None:
             raise RefusedError(f"no images in {', '.join(_COCO_PLACES)}; give their folder: fastbin coco FOLDER")
         _log.info("taking the images in %s", source)
-    return source, output
+    return source, "./bins/" if output is None else output
 
 
 def _coco(args: argparse.Namespace) -> list[Job]:

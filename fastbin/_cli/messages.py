@@ -44,12 +44,14 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
     def __init__(self, unit: str, quiet: bool) -> None:
         self._unit, self._quiet = unit, quiet
         self._bar: Any = None
-        self._started = self._last_line = time.monotonic()
+        self._started = self._last_line = 0.0
 
     def __call__(self, done: int, total: int) -> None:
         if self._quiet:
             return
         now = time.monotonic()
+        if not self._started:  # Not before: imports and listing would spoil the rate.
+            self._started = self._last_line = now - 0.1
         if sys.stderr.isatty():
             if self._bar is None:
                 from tqdm import tqdm

@@ -6,6 +6,7 @@ from fastbin._engine.job import Job
 from fastbin._engine.survey import Survey
 from fastbin._errors import RefusedError
 from fastbin._output import folder
+from fastbin._output.durable import is_stream
 from fastbin._output.manifest import DamagedManifestError, Manifest, read_manifest, write_manifest
 
 
@@ -26,10 +27,15 @@ def earlier_job(job: Job, manifest: Manifest, protect: bool) -> tuple[Manifest |
     return earlier, earlier is not None and not differences
 
 
-def claim(job: Job, manifest: Manifest, overwrite: bool) -> int:
+def claim(job: Job, manifest: Manifest, overwrite: bool, cut: int) -> int:
     """Call it while the folder is held exclusively. Returns how many tensors of another job it removed."""
     others, removed = folder.sweep(job.folder), []
     earlier, same_job = earlier_job(job, manifest, protect=False)
+    if same_job and others and set(others) != {cut}:
+        raise RefusedError(
+            f"another run is writing to {job.output} with a different --limit, and the two would give one batch "
+            "different images; wait for it, or use a limit that is a multiple of the batch size"
+        )
     if earlier and same_job:
         manifest = replace(manifest, limit=earlier.limit and manifest.limit and max(earlier.limit, manifest.limit))
     elif others:
@@ -37,10 +43,13 @@ def claim(job: Job, manifest: Manifest, overwrite: bool) -> int:
     else:
         survey = Survey.of(job.folder)
         # Asked again, because another job may have come since the assessment.
-        earlier_job(job, manifest, protect=bool(survey.own) and not overwrite)
+        earlier_job(job, manifest, protect=bool(survey.on_disk) and not overwrite)
         removed = list(survey.own) if overwrite else []
         remove_tensors(job, removed)
         survey.history.erase()
+        for sidecar in job.sidecars if earlier else ():
+            if not is_stream(sidecar.path):  # It describes the other job, and an interrupt would leave it so.
+                sidecar.path.resolve().unlink(missing_ok=True)
     if manifest != earlier:
         write_manifest(job.folder, manifest)
     if job.label_folder:

@@ -61,20 +61,23 @@ class Conversion:
         self._job, self._options, self._selection = job, options, Selection(job, options)
         self._manifest = Manifest(job.recipe, job.dataset.source, job.packing, options.limit, installed_libraries())
         with _explaining(job):
-            check_job(job)
-            survey = Survey.of(job.folder)
-            _, same_job = earlier_job(job, self._manifest, protect=bool(survey.own) and not options.overwrite)
-            self._pending = self._selection.lacking(survey.current(job) if same_job else {}, anew=options.overwrite)
-            self._images = self._selection.images_in(self._pending)
-            self._needed = space.needed_bytes(job, self._pending, self._images, precise=options.dry_run)
-            replaced = {job.files[file] for file in self._pending}.union(() if same_job else survey.own)
-            space.check_space(job, self._images, self._needed, survey.on_disk.keys() & replaced)
+            check_job(job, self._selection.samples)
+            self._assess()
         self._method = writers.choose(options.writer, job.folder)
         for warning in warnings_about(job):
             _log.warning("%s", warning)
         if self._selection.dropped:
             _log.warning("the last %d image(s) fill no batch and are dropped, as asked", self._selection.dropped)
         self._assessing = time.perf_counter() - self._started
+
+    def _assess(self) -> None:
+        job, options, survey = self._job, self._options, Survey.of(self._job.folder)
+        _, same_job = earlier_job(job, self._manifest, protect=bool(survey.on_disk) and not options.overwrite)
+        self._pending = self._selection.lacking(survey.current(job) if same_job else {}, anew=options.overwrite)
+        self._images = self._selection.images_in(self._pending)
+        self._needed = space.needed_bytes(job, self._pending, self._images, precise=options.dry_run)
+        replaced = {job.files[file] for file in self._pending}.union(() if same_job else survey.own)
+        space.check_space(job, self._images, self._needed, survey.on_disk.keys() & replaced)
 
     def run(self, progress: Progress | None = None) -> Report:
         job, options = self._job, self._options
@@ -88,8 +91,10 @@ class Conversion:
 
                 cluster = stack.enter_context(connect(options.scheduler, job))
             with folder.exclusive(job.folder):
-                removed = claim(job, self._manifest, options.overwrite)
-                workspace = stack.enter_context(folder.workspace(job.folder))
+                removed = claim(job, self._manifest, options.overwrite, self._selection.cut)
+                workspace = stack.enter_context(folder.workspace(job.folder, self._selection.cut))
+            if self._selection.cut:
+                self._assess()  # Another run may have completed that batch in the meantime.
             journal = stack.enter_context(contextlib.closing(Journal(job.folder)))
             errors: dict[int, str] = {}
             tick = _ticker(job, errors, journal, workspace, lambda done: progress and progress(done, self._images))

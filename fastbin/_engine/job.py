@@ -56,8 +56,13 @@ class Options:
         for key in ("workers", "limit"):
             if getattr(self, key) is not None:
                 check_count(key, getattr(self, key))
-        if self.shard and not 0 <= self.shard[0] < self.shard[1]:
-            raise RefusedError(f"shard {self.shard[0]}/{self.shard[1]} does not exist; I/N counts I from 0 to N - 1")
+        match self.shard:
+            case None:
+                pass
+            case (int(index), int(count)) if 0 <= index < count:
+                pass
+            case _:
+                raise RefusedError(f"shard is {self.shard!r}; it must be (I, N), with I from 0 to N - 1")
 
 
 class Failure(NamedTuple):

@@ -8,29 +8,31 @@ from fastbin._engine.job import Job
 from fastbin._errors import RefusedError
 from fastbin._limits import MAX_TENSOR_BYTES
 from fastbin._output import sidecars
-from fastbin._output.naming import reader_warnings
+from fastbin._output.manifest import HIDDEN
+from fastbin._output.naming import is_tensor_name, reader_warnings
 from fastbin._output.writers import existing_parent
 from fastbin._recipe.recipe import ITEM_BYTES
+from fastbin._sources.folders import IMAGE_SUFFIXES
 from fastbin._transform import transform_for
 
 
-def check_job(job: Job) -> None:
+def check_job(job: Job, samples: int) -> None:
     shape, dataset = job.recipe.shape, job.dataset
     if shape and shape[0] * shape[1] * shape[2] * ITEM_BYTES[job.recipe.dtype] > MAX_TENSOR_BYTES:
         raise RefusedError(
             f"a {job.recipe.dtype} tensor of shape {shape} is above the limit of 4 GiB; use a smaller size"
         )
-    if not job.files:
+    if not job.packing.file_count(samples):
         raise RefusedError(
-            f"{len(dataset.names)} images fill no batch of {job.packing.batch_size}, and the last one is to be "
+            f"{samples} images fill no batch of {job.packing.batch_size}, and the last one is to be "
             "dropped; use a smaller batch, or --last-batch pad"
         )
     if not job.output:
         raise RefusedError("the output folder's name is empty; give one")
     for folder in filter(None, (job.folder, job.label_folder)):
         _check_writable(folder)
-    if dataset.source.kind == "image-folder" and job.folder.is_relative_to(dataset.root):
-        raise RefusedError(f"{job.output} lies inside the source, where it would count as a class; put it elsewhere")
+    if dataset.source.kind in ("tree", "image-folder") and dataset.labels and job.folder.is_relative_to(dataset.root):
+        raise RefusedError(f"{job.output} lies inside the source, among its classes; put it elsewhere")
     _check_sidecars(job)
     transform_for(job.recipe)  # Refuses values that the dtype cannot hold.
 
@@ -43,12 +45,26 @@ def _check_writable(folder: Path) -> None:
         raise RefusedError(f"{parent} is read-only for you; make it writable or choose another folder")
 
 
+def _is_precious(job: Job, path: Path) -> bool:
+    """Whether writing text there would destroy a folder, an image, a tensor or other data."""
+    if path.is_dir() or path.is_relative_to(job.folder / HIDDEN):
+        return True
+    if path.parent in (job.folder, job.label_folder) and is_tensor_name(path.name):
+        return True
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        head = file.read(1024)
+    # All zeros is what a power cut makes of a text file.
+    return (0 in head and any(head)) or path.name.lower().endswith(IMAGE_SUFFIXES)
+
+
 def _check_sidecars(job: Job) -> None:
     source = job.dataset.source
     taken = {source.path, source.detail, str(job.folder)}
     for sidecar in job.sidecars:
         path = os.path.realpath(sidecar.path)
-        if path in taken or os.path.isdir(path) or os.path.relpath(path, job.dataset.root) in job.dataset.names:
+        if path in taken or _is_precious(job, Path(path)):
             raise RefusedError(f"{sidecar.path} is a folder, an input or another output; give that file another name")
         taken.add(path)
         if os.path.isfile(path) or not os.path.exists(sidecar.path):

@@ -13,6 +13,8 @@ class Selection:
         self.is_whole_job = options.limit is None and options.shard is None
         self.samples = min(count, options.limit or count)
         self.files = range(first, job.packing.file_count(self.samples), step)
+        self.cut = self.samples if self.samples < count and self.samples % self._per_file else 0
+        self.is_shard = options.shard is not None
         self.dropped = self.samples - self.images_in(range(self.files.stop))
 
     def images_in(self, files: Collection[int]) -> int:

@@ -7,10 +7,11 @@ from fastbin._engine.claiming import remove_tensors
 from fastbin._engine.job import Failure, Job
 from fastbin._engine.loading import check_source
 from fastbin._engine.selection import Selection
-from fastbin._engine.survey import Survey, relabelled, tensor_names
+from fastbin._engine.survey import Survey, relabelled
 from fastbin._output import folder
 from fastbin._output.durable import write_atomically
 from fastbin._output.journal import Journal, Record
+from fastbin._output.naming import tensor_names
 from fastbin._output.sidecars import Contents
 
 _log = logging.getLogger("fastbin")
@@ -39,17 +40,24 @@ def settle(job: Job, selection: Selection, journal: Journal, errors: dict[int, s
     stale = sorted(survey.own.keys() - wanted)
     if selection.is_whole_job:
         remove_tensors(job, stale)
-    elif stale:
-        _warn_about(job, stale, "stale; a run without --limit and --shard removes them")
+    else:
+        # A shard leaves the rest of the job to its neighbours; past a limit, nobody will come.
+        unchecked = set() if selection.is_shard else wanted.difference(record.name for record in current.values())
+        if left := sorted({*stale, *(unchecked & survey.on_disk.keys())}):
+            _warn_about(job, left, "stale; a run without --limit and --shard mends that")
     foreign = sorted(survey.on_disk.keys() - wanted - survey.own.keys())
     if job.label_folder:
         others = set(tensor_names(job.label_folder)) - wanted - survey.own.keys()
         foreign += [f"{job.packing.label_folder}/{name}" for name in sorted(others)]
     if foreign:
-        _warn_about(job, foreign, "not this job's and left alone; move them, or they will be read as input")
+        _warn_about(
+            job,
+            foreign,
+            "not as fastbin wrote them for this job, and left alone; move them, or they will be read as input",
+        )
 
     _write_sidecars(job, selection, current, sync)
-    if not changed and folder.sweep(job.folder) == 1:
+    if not changed and len(folder.sweep(job.folder)) == 1:
         journal.close()
         survey.history.compact(list(survey.own.values()))
     return Outcome(lacking, tuple(failures), tuple(foreign), len(stale) if selection.is_whole_job else 0)

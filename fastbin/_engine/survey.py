@@ -1,6 +1,5 @@
 """Compares a tensor folder with its job: what is current, what is stale, what is not fastbin's."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from fastbin._engine.loading import stamps_of
 from fastbin._kernels.calls import Files
 from fastbin._output.folder import opened
 from fastbin._output.journal import History, Record
-from fastbin._output.naming import is_tensor_name
+from fastbin._output.naming import tensor_names
 
 
 @dataclass
@@ -54,13 +53,6 @@ class Survey:
                 ):
                     current[file] = record
         return _with_label_files(current, label_folder) if label_folder else current
-
-
-def tensor_names(folder: Path) -> list[str]:
-    try:
-        return list(filter(is_tensor_name, os.listdir(folder)))
-    except FileNotFoundError:
-        return []
 
 
 def relabelled(job: Job, current: dict[int, Record]) -> dict[int, Record]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import stat
 import sys
 from pathlib import Path
 
@@ -12,12 +11,18 @@ _SYNCFS = (
 )
 
 
+def is_stream(path: Path) -> bool:
+    """Such as /dev/null, a pipe, or /dev/stdout even where that leads to a file."""
+    return str(path).startswith(("/dev/std", "/dev/fd/")) or (path.exists() and not path.is_file())
+
+
 def write_atomically(path: Path, content: bytes, sync: bool) -> None:
     """The caller holds the folder's lock, so the temporary name can be fixed and a leftover is reused."""
+    if is_stream(path):
+        with open(path, "ab") as stream:
+            stream.write(content)
+        return
     with contextlib.suppress(FileNotFoundError):
-        if not stat.S_ISREG(path.stat().st_mode):  # Such as /dev/null.
-            path.write_bytes(content)
-            return
         if not sync and path.stat().st_size == len(content) and path.read_bytes() == content:
             return
     path = path.resolve()

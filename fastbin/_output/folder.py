@@ -53,9 +53,12 @@ def _this_host() -> str:
 
 
 @contextlib.contextmanager
-def workspace(folder: Path) -> Iterator[Path]:
-    """A run's folder for partial files. Enter it while `exclusive` is held."""
-    path = folder / HIDDEN / f"run_{this_boot()}_{_this_host()}_{os.urandom(4).hex()}"
+def workspace(folder: Path, cut: int) -> Iterator[Path]:
+    """A run's folder for partial files. Enter it while `exclusive` is held.
+
+    `cut` is the limit at which the run cuts a batch short, or 0. Other runs read it from the name.
+    """
+    path = folder / HIDDEN / f"run_{this_boot()}_{_this_host()}_{os.urandom(4).hex()}_{cut}"
     make_folder(path)
     try:
         with locked(path / "lock"):
@@ -67,14 +70,14 @@ def workspace(folder: Path) -> Iterator[Path]:
                 break
 
 
-def sweep(folder: Path) -> int:
-    """Removes what killed runs left, and counts the runs under way. Call it while `exclusive` is held."""
-    alive = 0
-    for path in (folder / HIDDEN).glob("run_*"):
+def sweep(folder: Path) -> list[int]:
+    """Removes what killed runs left, and gives each live run's `cut`. Call it while `exclusive` is held."""
+    alive = []
+    for path in (folder / HIDDEN).glob("run_*_*[0-9]"):
         if _has_ended(path):
             shutil.rmtree(path, ignore_errors=True)
         else:
-            alive += 1
+            alive.append(int(path.name.rpartition("_")[2]))
     return alive
 
 

@@ -18,7 +18,6 @@ from fastbin._output.durable import Flush, write_atomically
 from fastbin._output.manifest import HIDDEN
 from fastbin._sources.dataset import Label
 
-ANY_STATE = (-1, -1)  # In place of size and time: take the name's latest record, as in a copied folder.
 _MANY_JOURNALS = 16
 _PER_FILE = ("names", "bytes", "mtimes", "counts")
 _PER_IMAGE = {"sources": 1, "labels": 1, "stamps": 3, "sizes": 2}
@@ -117,8 +116,12 @@ class History:
         self._flushed: dict[str, int] = {}
         self._recorded = 0
 
-    def matching(self, on_disk: dict[str, tuple[int, int]]) -> dict[str, Record]:
-        """The latest record of each file that still has the recorded size and time."""
+    def matching(self, on_disk: dict[str, tuple[int, int]], or_latest: bool = False) -> dict[str, Record]:
+        """The latest record of each file that still has the recorded size and time.
+
+        With `or_latest`, a file that matches none, as in a copied folder, gets its name's latest record.
+        """
+        unmatched: dict[str, Record] = {}
         found: dict[str, Record] = {}
         for table in self._tables():
             try:
@@ -127,14 +130,16 @@ class History:
                     continue
                 for record in _records(table, on_disk):
                     self._recorded += 1
-                    if on_disk[record.name] == record[1:3] or on_disk[record.name] is ANY_STATE:
+                    if on_disk[record.name] == record[1:3]:
                         found[record.name] = record
+                    elif or_latest:
+                        unmatched[record.name] = record
             except (ValueError, LookupError, TypeError, OverflowError):
                 continue
         for name, record in found.items():
             if not record.trusted and record.clock < self._flushed.get(record.boot, 0):
                 found[name] = record._replace(trusted=True)
-        return found
+        return unmatched | found if unmatched else found
 
     def _tables(self) -> Iterator[Any]:
         for path in self._paths:

@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from fastbin._errors import RefusedError
+from fastbin._limits import MAX_BATCH
 from fastbin._recipe import checks
 from fastbin._sources.dataset import Dataset
 
@@ -29,6 +31,8 @@ class Packing:
         checks.choice("format", self.format, FORMATS)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
+            if self.batch_size > MAX_BATCH:
+                raise RefusedError(f"batch_size is {self.batch_size}; the limit is {MAX_BATCH:,}")
             if self.names != "index":
                 raise RefusedError(f"batch files are numbered, so names cannot be {self.names!r}; leave it out")
 
@@ -57,6 +61,13 @@ def check_count(key: str, value: object) -> None:
 
 def is_tensor_name(name: str) -> bool:
     return name.lower().endswith((".bin", ".npy"))
+
+
+def tensor_names(folder: Path) -> list[str]:
+    try:
+        return list(filter(is_tensor_name, os.listdir(folder)))
+    except FileNotFoundError:
+        return []
 
 
 def file_names(dataset: Dataset, packing: Packing) -> list[str]:

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from fastbin._errors import FastbinError
-from fastbin._output.journal import ANY_STATE, History, Record
+from fastbin._output.journal import History, Record
 from fastbin._output.manifest import Manifest, tensor_folder
-from fastbin._output.naming import is_tensor_name
+from fastbin._output.naming import tensor_names
 from fastbin._output.writers import header_bytes
 from fastbin._recipe.geometry import mapping
 from fastbin._recipe.recipe import Recipe, tensor_shape
@@ -31,8 +31,10 @@ class Output(Mapping[str, np.ndarray]):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._folder, self._manifest = tensor_folder(Path(path))
-        names = sorted(filter(is_tensor_name, os.listdir(self._folder)), key=natural_order)
-        records = History(self._folder).matching(dict.fromkeys(names, ANY_STATE))
+        names = sorted(tensor_names(self._folder), key=natural_order)
+        states = {name: os.lstat(self._folder / name) for name in names}
+        on_disk = {name: (state.st_size, state.st_mtime_ns) for name, state in states.items()}
+        records = History(self._folder).matching(on_disk, or_latest=True)
         self._records = {name: records[name] for name in names if name in records}
 
     @property

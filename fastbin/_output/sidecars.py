@@ -33,7 +33,10 @@ class Contents:
         return self.present if self.packing.names == "index" else sorted(self.present, key=lambda r: r.name)
 
     def batches(self) -> Iterator[range]:
-        return (self.packing.members(file, self.extent) for file in range(self.packing.file_count(self.extent)))
+        """Each numbered file's images: those that it holds or, if it is missing, is meant to."""
+        held = {record.name: len(record.sources) for record in self.present}
+        for file in range(self.packing.file_count(self.extent)):
+            yield self.packing.members(file, self.extent)[: held.get(f"{file}.{self.packing.format}")]
 
 
 @dataclass(frozen=True)

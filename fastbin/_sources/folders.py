@@ -53,7 +53,17 @@ def is_image(name: str, path: str) -> bool:
 def _holds_no_images(entry: os.DirEntry[str]) -> bool:
     """A hidden or system folder, or fastbin's own output."""
     hidden = entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "__pycache__", "lost+found")
-    return hidden or os.path.isdir(os.path.join(entry.path, ".fastbin"))
+    if hidden or not os.path.isdir(os.path.join(entry.path, ".fastbin")):
+        return hidden
+    return all(inner.name.endswith((".fastbin", ".bin", ".npy")) for inner in _entries(entry.path))
+
+
+def _check_links(files: list[os.DirEntry[str]]) -> None:
+    """A broken link may be a class on a disk that is gone. Passing over it would shift the labels."""
+    for entry in files:
+        broken = entry.is_symlink() and not os.path.exists(entry.path)
+        if broken and not entry.name.lower().endswith(IMAGE_SUFFIXES + _OTHER_SUFFIXES):
+            raise RefusedError(f"{entry.path} is a broken link; bring back what it leads to, or remove it")
 
 
 def _walk(top: os.DirEntry[str], prefix: str, everything: bool, above: set[str]) -> Iterator[tuple[str, list[str]]]:
@@ -66,10 +76,11 @@ def _walk(top: os.DirEntry[str], prefix: str, everything: bool, above: set[str])
     files = []
     for entry in _entries(top.path):
         if not _is_folder(entry):
-            files.append(entry.name)
+            files.append(entry)
         elif everything or not _holds_no_images(entry):
             yield from _walk(entry, f"{prefix}/{entry.name}", everything, above)
-    yield prefix, files
+    _check_links(files)
+    yield prefix, [entry.name for entry in files]
 
 
 def _class_files(root: str, entry: os.DirEntry[str], everything: bool) -> list[str]:
@@ -104,6 +115,7 @@ def tree(source: Source) -> Dataset:
     """All images under the folder. If none lies at the top, its folders are classes, numbered by name."""
     entries, root = _entries(source.path), os.path.realpath(source.path)
     files = [entry for entry in entries if not _is_folder(entry)]
+    _check_links(files)
     loose = [entry.name for entry in files if is_image(entry.name, entry.path)]
     classes = [entry for entry in entries if _is_folder(entry) and not _holds_no_images(entry)]
     names, seen, empty = list(loose), len(files), []
@@ -127,6 +139,7 @@ def image_folder(source: Source) -> Dataset:
     """Classes, files and order as `torchvision.datasets.ImageFolder` finds them."""
     entries, root = _entries(source.path), os.path.realpath(source.path)
     classes = [entry for entry in entries if _is_folder(entry)]
+    _check_links([entry for entry in entries if not _is_folder(entry)])
     if not classes:
         raise RefusedError(f"{source.path} holds no class folders; give the folder with one folder per person")
     names: list[str] = []

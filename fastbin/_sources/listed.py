@@ -19,7 +19,9 @@ def _dataset(source: Source, names: list[str], candidates: list[str]) -> Dataset
             "give their folder with --images, and in a list put the path first"
         )
     root = os.path.realpath(root)
-    return Dataset(Source(source.kind, os.path.realpath(source.path), root), root, names)
+    # A pipe's real path is another one each time.
+    path = os.path.realpath(source.path) if os.path.isfile(source.path) else os.path.abspath(source.path)
+    return Dataset(Source(source.kind, path, root), root, names)
 
 
 def list_file(source: Source) -> Dataset:
@@ -40,6 +42,8 @@ def _labels(path: str, rows: list[Row], notes: list[str]) -> list[Label] | None:
         if len(row.cells) != 1 or len(row.cells[0].split()) != 1:
             found = "more than one word follows the name" if row.cells else "the label is missing"
             raise RefusedError(f"{path}, line {row.line}: {found}; give every image one label, or none")
+        if row.cells[0].lower().endswith(IMAGE_SUFFIXES):
+            raise RefusedError(f"{path}, line {row.line}: it names two images; give each a line of its own")
     numbers = [whole_number(row.cells[0]) for row in rows]
     if None in numbers:
         if any(number is not None for number in numbers):
@@ -54,9 +58,10 @@ def annotations(source: Source) -> Dataset:
         # Dropping the rest while parsing keeps train2017's polygons out of memory.
         return table if "images" in table else table.get("file_name")
 
+    text = read_text(source.path)
     try:
-        table = json.loads(read_text(source.path), object_hook=only_images)
-    except (json.JSONDecodeError, RecursionError) as error:
+        table = json.loads(text, object_hook=only_images)
+    except (ValueError, RecursionError) as error:
         raise RefusedError(f"{source.path}: not valid JSON ({error}); fetch or save the file again") from None
     names = table.get("images") if isinstance(table, dict) else None
     if not isinstance(names, list) or not names:

@@ -15,6 +15,7 @@ from fastbin._text import read_text
 _SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 # The name ends at its suffix, so it may hold spaces and commas without quotes.
 _NAME_THEN_REST = re.compile(rf"(.*?(?:{_SUFFIX}))(\s*[,;|].*|\s.*)?", re.IGNORECASE)
+_PATH = re.compile(r"\S*[./_]\S*")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?:[.,]0{0,2}|\.[0-9]{0,30})?(?:[eE][+]?0?[0-9])?")
 
@@ -46,9 +47,12 @@ def read_rows(path: str, exists: Callable[[str], bool], notes: list[str], cells_
         name, cells = _split(line, exists, cells_wanted)
         names_image = name.lower().endswith(IMAGE_SUFFIXES)
         if line.startswith("#") and not exists(name):
+            if names_image:
+                notes.append(f"{path}, line {number}: took {line[:40]!r} for a comment")
             continue
         name = as_on_disk(name, exists)
-        if names_image or exists(name):
+        # A row with a mistyped name must keep its place, and fail as a missing image.
+        if names_image or exists(name) or (_PATH.fullmatch(name) and cells and whole_number(cells[0]) is not None):
             rows.append(Row(number, name, cells))
         elif rows:
             raise RefusedError(

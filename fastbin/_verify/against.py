@@ -1,7 +1,6 @@
 """Compares a tensor folder with the files of the user's old script. Needs no torch."""
 
 import filecmp
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from fastbin._errors import FastbinError, RefusedError
 from fastbin._output.manifest import tensor_folder
-from fastbin._output.naming import is_tensor_name
+from fastbin._output.naming import tensor_names
 from fastbin._output.reading import Output, natural_order
 from fastbin._verify.differences import describe
 from fastbin._verify.findings import Findings, spread
@@ -26,10 +25,13 @@ def compare(path: Path, other: Path, sample: int | None, progress: Callable[[int
     findings, output = Findings(), Output(folder)
     pairs = _pairs(folder, other, findings)
     labels = manifest.packing.label_folder
-    if labels and (folder / labels).is_dir() and (other / labels).is_dir():
+    if labels and (other / labels).is_dir():
         pairs += _pairs((folder / labels).resolve(), (other / labels).resolve(), findings)
     chosen = spread(pairs, sample)
     findings.unsampled = len(pairs) - len(chosen)
+    for ours, theirs in sorted(set(pairs).difference(chosen)):
+        if ours.suffix == theirs.suffix and (size := ours.stat().st_size) != (wanted := theirs.stat().st_size):
+            findings.add("wrong size", ours, f"{size:,} bytes here, {wanted:,} in {theirs}")
     for done, (ours, theirs) in enumerate(chosen, 1):
         try:
             detail = _difference(ours, theirs, output if ours.parent == folder else None)
@@ -41,7 +43,7 @@ def compare(path: Path, other: Path, sample: int | None, progress: Callable[[int
 
 
 def _pairs(folder: Path, other: Path, findings: Findings) -> list[tuple[Path, Path]]:
-    ours, theirs = (sorted(filter(is_tensor_name, os.listdir(f)), key=natural_order) for f in (folder, other))
+    ours, theirs = (sorted(tensor_names(f), key=natural_order) for f in (folder, other))
     unpaired = {name[:-4]: name for name in theirs}
     stems, pairs = {name[:-4] for name in ours}, []
     for name in ours:

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from fastbin._errors import FastbinError
 from fastbin._output.manifest import tensor_folder
-from fastbin._output.naming import file_names, is_tensor_name
+from fastbin._output.naming import file_names, tensor_names
+from fastbin._output.reading import Output
 from fastbin._sources import list_samples
 from fastbin._verify.differences import describe
 from fastbin._verify.findings import Findings, spread
@@ -23,10 +25,10 @@ def verify(path: Path, sample: int | None, workers: int, progress: Callable[[int
     check = _Check(path)
     findings = Findings(limit=check.limit)
     for folder in filter(None, (check.folder, check.labels)):
-        there = set(filter(is_tensor_name, os.listdir(folder))) if folder.is_dir() else set()
+        there = set(tensor_names(folder))
         for name in check.names[: check.expected]:
             if name not in there:
-                findings.add("missing", folder / name, "run the conversion again, or its other shards")
+                findings.add("missing", folder / name, "its image failed, or its run or shard has not finished")
         for name in sorted(there.difference(check.names)):
             findings.add("extra", folder / name, "it is not this job's, but will be read as input; move it")
     files = [file for file, name in enumerate(check.names) if os.path.lexists(check.folder / name)]
@@ -50,6 +52,7 @@ class _Check:
     def __init__(self, path: Path) -> None:
         self.folder, manifest = tensor_folder(path)
         self._recipe, self._packing = manifest.recipe, manifest.packing
+        self._output = Output(self.folder)
         self._dataset = list_samples(manifest.source)
         self.names = file_names(self._dataset, self._packing)
         self.limit = manifest.limit if manifest.limit and manifest.limit < len(self._dataset.names) else None
@@ -77,8 +80,11 @@ class _Check:
 
     def size_problem(self, file: int, shape: tuple[int, ...] | None = None) -> str | None:
         members, shape = len(self._members(file)), shape or self._recipe.shape
-        if shape is None:
-            return None
+        if shape is None:  # Without the reference's tensor, the recorded shape has to do.
+            try:
+                shape = self._output[self.names[file]].shape[-3:]
+            except (KeyError, FastbinError):
+                return "its size is not the recorded one"
         tensor_bytes = int(np.prod(shape)) * np.dtype(self._recipe.dtype).itemsize
         wanted = len(self._header(members, shape)) + self._packing.slots(members) * tensor_bytes
         path = self.folder / self.names[file]

@@ -75,6 +75,8 @@ def test_reads_every_form(cli, path):
 def test_the_label_file_follows_a_limit_and_then_the_whole_job(cli):
     cli(CIFAR, "py --batch_size 4 --limit 6")
     assert [len(line.split()) for line in written()[1].splitlines()] == [4, 2]
+    cli(CIFAR, "py --batch_size 4 --limit 12 --shard 0/2")
+    assert [len(line.split()) for line in written()[1].splitlines()] == [4, 2, 4]
     for flags in ("", "--limit 6"):
         assert cli(CIFAR, "py --batch_size 4", flags).code == 0 and written() == by_dataloader(4)
 

@@ -31,6 +31,11 @@ def test_takes_folders_by_position_and_names_the_output_as_typed(cli):
     assert Path("meta/i.txt").read_text() == "0 out/x/000.bin 64 64\n1 out/x/001.bin 64 64\n"
 
 
+def test_the_output_may_follow_a_source_flag(cli):
+    images("in", 1)
+    assert cli("coco --image_src_path in out", SMALL).code == 0 and list(tensors("out")) == ["000.bin"]
+
+
 def test_says_which_default_folder_it_took_or_where_it_looked(cli):
     result = cli("coco", SMALL)
     assert result.code == 2 and "./val2017, ./coco/val2017, /opt/npu/coco/val2017/" in result.err

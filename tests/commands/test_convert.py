@@ -101,6 +101,7 @@ def test_a_list_file_reads_the_same_however_it_was_saved(cli, content):
     ("content", "message"),
     [
         ("in/000.jpg 1\nin/001.jpg\n", "list, line 2: the label is missing"),
+        ("in/000.jpg\tin/001.jpg\n", "list, line 1: it names two images"),
         ("in/000.jpg 1 2\n", "list, line 1: more than one word"),
         ("in/000.jpg\nthe end\n", "list, line 2"),
         ("000.jpg\n", "--images"),
@@ -182,3 +183,32 @@ def test_a_transform_is_looked_up_from_the_current_folder(cli, tree, monkeypatch
     assert tensors("out")["0.bin"] == __import__("my_steps").t(Image.open(tree[0])).numpy().tobytes()
     result = cli("convert in out --transform my_steps:other")
     assert result.code == 2 and "no attribute 'other'" in result.err
+
+
+def test_a_class_folder_that_also_holds_tensors_is_still_a_class(cli, tree):
+    cli("convert in/cat in/cat", SMALL), cli("convert in/cat in/bins", SMALL)
+    assert cli("convert in out --names index --label-file labels", SMALL).code == 0
+    assert Path("labels").read_text() == "0.bin 0\n1.bin 0\n2.bin 1\n"
+    result = cli("convert in in/0out --names index", SMALL)
+    assert result.code == 2 and "among its classes" in result.err
+
+
+def test_a_linked_class_that_is_gone_is_refused(cli, tree):
+    Path("in/bird").symlink_to("../unmounted")
+    result = cli("convert in out --names index", SMALL)
+    assert result.code == 2 and "in/bird is a broken link" in result.err
+
+
+@pytest.mark.parametrize("target", ["out/0.bin", "out/.fastbin/manifest.json", "in/cat/1.jpg", "data", "r.toml", "in"])
+def test_a_text_file_never_replaces_an_input_or_a_tensor(cli, tree, target):
+    Path("r.toml").write_text(fastbin.dump_recipe(BIT))
+    Path("data").write_bytes(b"\1\0\2")
+    result = cli("convert in out --recipe r.toml --names index --list-file", target)
+    assert result.code == 2 and "give that file another name" in result.err
+
+
+def test_a_mistyped_first_row_keeps_its_place(cli):
+    images("in", 2)
+    Path("list").write_text("in/000.jp 1\nin/001.jpg 2\n")
+    result = cli("convert list out --names index", SMALL)
+    assert result.code == 1 and "000.jp: the file is missing" in result.err and list(tensors("out")) == ["1.bin"]

@@ -81,3 +81,14 @@ def test_an_empty_class_is_refused_as_image_folder_does(cli):
     Path("in/nobody").mkdir()
     result = cli(FACES)
     assert result.code == 2 and "nobody counts as a class" in result.err
+
+
+@pytest.mark.parametrize("against", ["", "--against old"])
+def test_a_sampled_verify_still_checks_every_size_and_label_file(cli, against):
+    cli(FACES)
+    shutil.copytree("out", "old")
+    assert cli("verify out --sample 1", against).code == 0
+    Path("out/xb_results/0.bin").write_bytes(b"cut")
+    shutil.rmtree("out/yb_results")
+    result = cli("verify out --sample 1", against)
+    assert result.code == 1 and "wrong size: 1" in result.out and "missing: 11" in result.out

@@ -73,12 +73,16 @@ def test_runs_of_one_job_may_overlap(wanted):
     assert [finish(run)[0] for run in runs] == [0, 0, 0] and outcome() == wanted
 
 
-def test_a_different_job_cannot_take_a_folder_in_use(cli, wanted):
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("--dtype float16 --overwrite", "a different job is writing"), ("--limit 4", "different --limit")],
+)
+def test_a_run_that_would_write_other_bytes_cannot_join(cli, wanted, flags, message):
     run = working(start(*JOB))
     run.send_signal(signal.SIGSTOP)
-    result = cli(JOB, "--dtype float16 --overwrite")
+    result = cli(JOB, flags)
     run.send_signal(signal.SIGCONT)
-    assert result.code == 2 and "a different job is writing" in result.err
+    assert result.code == 2 and message in result.err
     assert finish(run)[0] == 0 and outcome() == wanted
 
 

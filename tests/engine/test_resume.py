@@ -171,3 +171,16 @@ def test_a_tensor_removed_during_the_run_is_no_success(paths):
 
     report = fastbin.convert("in", "out", "bit", progress=remove)
     assert not report.ok and "changed during the run" in report.failures[0].reason
+
+
+def test_a_copied_folder_is_still_its_jobs(cli, paths):
+    cli(CONVERT.replace("out", "first"))
+    shutil.copytree("first", "out", copy_function=shutil.copy)
+    result = cli(CONVERT, "--dtype float16 --limit 2")
+    assert result.code == 2 and "a different job" in result.err
+
+
+def test_a_limit_points_out_the_stale_batches_beyond_it(cli, paths):
+    cli(BATCHED)
+    paths[0].unlink()
+    assert "(1.bin, 2.bin) are stale" in cli(BATCHED, "--limit 3").err

@@ -41,10 +41,12 @@ def _end_of_scan(at: int, end: int) -> int:
 def _is_plain_jpeg(file: Any, start: int, end: int) -> bool:
     """A clean chain of segments up to EOI: Huffman-coded DCT, 8 bits, one or three components."""
     at, scanned = start + 2, False
+    # Versions of libjpeg-turbo smooth an unfinished progressive image differently, so count what is missing.
+    coefficients_missing = 0
     while at + 2 <= end and bytes_at(at)[0] == 0xFF:
         marker = bytes_at(at)[1]
         if marker == _EOI:
-            return scanned
+            return scanned and coefficients_missing <= 0
         if at + 4 > end or _two(at + 2) < 2 or at + 2 + _two(at + 2) > end:
             return False
         if _SOF0 <= marker <= _SOF2:
@@ -53,10 +55,16 @@ def _is_plain_jpeg(file: Any, start: int, end: int) -> bool:
             file.height, file.width = _two(at + 5), _two(at + 7)
             if bytes_at(at)[4] != 8 or (bytes_at(at)[9] != 1 and bytes_at(at)[9] != 3):
                 return False
+            coefficients_missing = 64 * int(bytes_at(at)[9]) if marker == _SOF2 else 0
         elif marker < _SOF0 or not _HARMLESS >> (marker - _SOF0) & 1:
             return False
-        at += 2 + _two(at + 2)
+        segment, at = at, at + 2 + _two(at + 2)
         if marker == _SOS:
+            if at - segment < 10:
+                return False
+            band = bytes_at(at - 3)  # First and last coefficient, and the bits still to come.
+            if band[2] & 15 == 0:
+                coefficients_missing -= int(bytes_at(segment)[4]) * (int(band[1]) - int(band[0]) + 1)
             at, scanned = _end_of_scan(at, end), True
     return False
 
