@@ -19,6 +19,8 @@ ROOT = Path(__file__).parents[1]
 FASTBIN = [sys.executable, "-m", "fastbin"]
 CPUS = len(os.sched_getaffinity(0))
 OUT = "out"
+# The memory that each job's files take in the page cache, with some to spare.
+CACHE_BYTES = {"coco": 8 << 30, "imagenet": 4 << 30, "veri": 11 << 30, "faces": 5 << 30, "cifar10": 3 << 30}
 _COMMANDS = {
     "coco": "coco {source} out --bin_info_name out.info",
     "imagenet": "convert {source} out --preset imagenet",
@@ -93,7 +95,7 @@ class Bench:
         self.output_of(program)
         return time.perf_counter() - began
 
-    def interleaved(self, programs, warm_bytes=12 << 30, runs=None):
+    def interleaved(self, programs, warm_bytes, runs=None):
         """Each program's seconds, from rounds that begin with another one each time."""
         names, times = list(programs), {name: Times() for name in programs}
         for turn in range(runs or self.runs):

@@ -6,7 +6,7 @@ import sys
 
 from bench.chart import bar_chart
 from bench.datasets import COUNTS
-from bench.harness import FASTBIN, OUT, ROOT, Program, optional, table
+from bench.harness import CACHE_BYTES, FASTBIN, OUT, ROOT, Program, optional, table
 
 _FLOOR = "The floor"
 
@@ -26,7 +26,7 @@ def _race(bench, job, rivals):
             (bench.scratch / OUT).rename(checked)
         exact[name] = "n/a" if name == _FLOOR else "yes" if name == "fastbin" else _equal(checked, bench.scratch / OUT)
     shutil.rmtree(checked)
-    times = bench.interleaved(programs)
+    times = bench.interleaved(programs, CACHE_BYTES[job])
     rows = [
         [name, f"{took:.2f}", f"{took.median / times['fastbin'].median:.2f}", memory[name], exact[name]]
         for name, took in times.items()
@@ -80,7 +80,7 @@ def sustained(bench):
         return f"Not run: {count:,} images need more free disk."
     programs = {"fastbin": bench.fastbin("coco", count=count)}
     programs |= {t: bench.rival(m, "coco", count=count) for t, m in (("Tuned OpenCV", "opencv"), (_FLOOR, "floor"))}
-    times = bench.interleaved(programs, runs=1)
+    times = bench.interleaved(programs, 0, runs=1)
     rows = [
         [name, f"{t[0]:.1f}", f"{count / t[0]:.0f}", f"{t[0] / times['fastbin'][0]:.2f}"] for name, t in times.items()
     ]

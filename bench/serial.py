@@ -7,17 +7,17 @@ import sys
 import time
 
 from bench.datasets import COUNTS
-from bench.harness import Program, table
+from bench.harness import CACHE_BYTES, Program, table
 
-_RATE = 400
+_RATE = 1000
 _WORKERS = 32
 
 
-def _samples(bench, program, *flags):
+def _samples(bench, job, program, *flags):
     """How often py-spy found the worker thread, and how often the main thread outside its wait for the workers."""
     profile = bench.scratch / "profile"
     spy = shutil.which("py-spy", path=os.path.dirname(sys.executable))
-    bench.clear(12 << 30)
+    bench.clear(CACHE_BYTES[job])
     profile.unlink(missing_ok=True)
     words = [
         spy,
@@ -62,9 +62,9 @@ def serial(bench):
     rename, rows = _rename_seconds(bench), []
     for job, count in COUNTS.items():
         program = bench.fastbin(job, "--workers", 1)
-        rounds = [(*_samples(bench, program, "--idle"), _samples(bench, program, "--gil")[0]) for _ in range(3)]
-        work, alone, held = map(sum, zip(*rounds, strict=True))
-        bench.clear(12 << 30)
+        work, alone = _samples(bench, job, program, "--idle")
+        held, _ = _samples(bench, job, program, "--gil")
+        bench.clear(CACHE_BYTES[job])
         seconds = bench.seconds(program)
         parallel = seconds * work / (work + alone)
         renaming = rename * count * (2 if job == "faces" else 1) / parallel

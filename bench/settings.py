@@ -5,7 +5,7 @@ import sys
 import tempfile
 from dataclasses import replace
 
-from bench.harness import CPUS, FASTBIN, Program, Times, table
+from bench.harness import CACHE_BYTES, CPUS, FASTBIN, Program, Times, table
 
 
 def startup(bench):
@@ -29,7 +29,7 @@ def workers(bench):
     counts, rows = sorted({1, 2, CPUS, 32}), []
     for job in ("coco", "imagenet", "veri", "faces", "cifar10"):
         programs = {count: bench.fastbin(job, "--workers", count) for count in counts}
-        times = bench.interleaved(programs)
+        times = bench.interleaved(programs, CACHE_BYTES[job])
         ratios = f"{times[1].median / times[2].median:.2f}", f"{times[32].median / times[CPUS].median:.2f}"
         rows.append(
             [f"`{job}`", *(f"{took:.2f}" for took in times.values()), *ratios, bench.peak_megabytes(programs[32])]
@@ -65,7 +65,7 @@ def scale(bench):
                 small.peak_megabytes(program, fresh=False),
             ]
         )
-    real = bench.interleaved({count: bench.fastbin("coco", count=count) for count in (1, 300)})
+    real = bench.interleaved({count: bench.fastbin("coco", count=count) for count in (1, 300)}, CACHE_BYTES["coco"])
     real_each = 1e6 * (real[300].median - real[1].median) / 299
     header = ["Images", "Seconds", "Microseconds each", "Peak MB", "Confirming it, s", "Peak MB"]
     share = f"A real COCO image takes {real_each:,.0f} microseconds, so bookkeeping is at most {each / real_each:.1%}."

@@ -11,7 +11,7 @@ from PIL import Image
 import fastbin
 from bench.harness import Times, table
 from fastbin._kernels.calls import Files
-from fastbin._kernels.records import SAMPLE
+from fastbin._kernels.records import SAMPLE, TARGET
 from fastbin._output import writers as output
 from fastbin._output.folder import opened
 from fastbin._text import show_bytes
@@ -26,13 +26,15 @@ def _times(recipe, folder):
     pixels = np.asarray(Image.new("RGB", (width, height * 3 // 4 if width > 1000 else height)))
     row, *_owners = transform_for(recipe).prepare(pixels, False)
     names = [f"{number}.bin" for number in range(min(100_000_000 // (12 * width * height), 100))]
-    files, samples = Files(names), np.array([row] * len(names), SAMPLE)
-    samples["name"], samples["file_bytes"] = files.records["name"], 12 * width * height
-    times, head = {"write": Times(), "mmap": Times()}, output.header("bin", recipe.shape, recipe.dtype)
+    files, targets = Files(names), np.zeros(len(names), TARGET)
+    targets["name"], targets["slots"] = files.records["name"], 1
+    samples = np.array([(*row, index) for index in range(len(names))], SAMPLE)
+    times = {"write": Times(), "mmap": Times()}
+    writer_for = {name: output.Writer(targets, output.choose(name, folder), np.zeros(1, np.int64)) for name in times}
     with opened(folder) as descriptor:
         for writer in list(times) * _ROUNDS:
-            method, began = output.choose(writer, folder), time.perf_counter()
-            result = output.write_samples(samples, descriptor, head, 12 * width, method, np.zeros(1, np.int64))
+            began = time.perf_counter()
+            result = writer_for[writer].write(samples.ctypes.data, len(names), descriptor, b"", 12 * width)
             times[writer].append(1000 * (time.perf_counter() - began) / len(names))
             assert result == (len(names), 0)
             for name in names:

@@ -57,8 +57,8 @@ def test_rendering_stays_inside_source_scratch_and_tensor(at_end, recipe, size):
         assume(False)
     source, out = Guarded(pixels.nbytes, at_end), Guarded(len(wanted), at_end)
     source.bytes[:] = pixels.ravel()
-    sample = np.array([row], records.SAMPLE)
-    sample["pixels"], sample["out"] = source.address, out.address
+    sample = np.array([(*row, out.address)], records.SAMPLE)
+    sample["pixels"] = source.address
     head = Guarded(records.WORK_ROOM, at_end)
     scratch = Guarded(loader.function("scratch_bytes", 3)(sample.ctypes.data, 1, head.address), at_end)
     loader.function("render_samples", 3)(sample.ctypes.data, 1, scratch.address)

@@ -1,8 +1,11 @@
 """Reads and decodes samples in groups that one kernel call can take."""
 
+from __future__ import annotations
+
 import errno
 import io
 import os
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -34,12 +37,13 @@ class Group:
     indices: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)  # Width and height of each source.
     canvases: list[Size] = field(default_factory=list)
-    rows: list[tuple[int, ...]] | np.ndarray = field(default_factory=list)
+    # SAMPLE records whose `out` is the index. Not NumPy's, whose calls are slow with cold caches.
+    rows: array[int] = field(default_factory=lambda: array("q"))
     owners: list[object] = field(default_factory=list)
     pixels: int = 0
 
     def samples(self) -> np.ndarray:
-        return np.asarray(self.rows, SAMPLE)
+        return np.frombuffer(self.rows, SAMPLE)
 
 
 Consumer = Callable[[Group], None]
@@ -110,8 +114,7 @@ class Loader:
 
     def _add(self, group: Group, index: int, pixels: np.ndarray, bgr: bool) -> None:
         row, canvas, owners = self._transform.prepare(pixels, bgr)
-        assert isinstance(group.rows, list)
-        group.rows.append(row)
+        group.rows.extend((*row, index))
         group.indices.append(index)
         group.sizes += pixels.shape[1::-1]
         group.canvases.append(canvas)
@@ -154,14 +157,18 @@ class Loader:
 
     def _from_memory(self, planes: np.ndarray, indices: Sequence[int], consume: Consumer) -> None:
         count, (_, _, height, width) = len(indices), planes.shape
-        chosen = planes[indices].reshape(count, 3, -1)
+        chosen_indices = np.array(indices)
+        chosen = planes[chosen_indices].reshape(count, 3, -1)
         pixels = cv2.merge([chosen[:, channel] for channel in range(3)]).reshape(count, height, width, 3)
         group = Group()
         if self._transform.describes_in_place(width, height):
             row, canvas, owners = self._transform.prepare(pixels[0], False)
-            rows = np.array([row], SAMPLE).repeat(count)
-            rows["pixels"] += np.arange(count) * pixels[0].nbytes
-            group = Group(list(indices), [width, height] * count, [canvas] * count, rows, [owners])
+            group = Group(
+                list(indices), [width, height] * count, [canvas] * count, array("q", (*row, 0)) * count, [owners]
+            )
+            samples = group.samples()
+            samples["pixels"] += np.arange(count) * pixels[0].nbytes
+            samples["out"] = chosen_indices
         else:
             for index, image in zip(indices, pixels, strict=True):
                 self._add(group, index, image, False)

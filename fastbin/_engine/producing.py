@@ -15,6 +15,7 @@ from fastbin._engine.job import Job
 from fastbin._engine.loading import Group, Loader
 from fastbin._engine.threads import run_tasks
 from fastbin._kernels.calls import Files
+from fastbin._kernels.records import SAMPLE, TARGET
 from fastbin._output import writers
 from fastbin._output.folder import make_folder, opened
 from fastbin._output.journal import Journal
@@ -24,7 +25,7 @@ from fastbin._transform import transform_for
 
 # A task is large enough to hide its Python, and small enough for an interrupt to lose little.
 _TASK_BYTES = 256 << 20
-_TASK_IMAGES = 128
+_TASK_IMAGES = 256
 _TASK_IMAGES_IN_MEMORY = 512
 
 
@@ -34,7 +35,7 @@ class Production:
     def __init__(
         self, job: Job, files: list[int], samples: int, method: writers.Method, journal: Journal, errors: dict[int, str]
     ) -> None:
-        self._job, self._samples, self._method, self._journal = job, samples, method, journal
+        self._job, self._samples, self._journal = job, samples, journal
         self._per_file = job.packing.per_file
         slots = (np.array(files, np.int64)[:, None] * self._per_file + np.arange(min(self._per_file, samples))).ravel()
         self._todo = slots[slots < samples]
@@ -45,6 +46,17 @@ class Production:
         self._counting = threading.Lock()
         self._errors = errors
         self._total, self._done = len(self._todo), 0
+        self._names = Files(job.files)
+        # Until a batch of unresized images is complete, its file's size is not certain enough to map.
+        method = method if self._per_file == 1 or job.recipe.shape else method._replace(mapped=False)
+        self._writer = writers.Writer(self._targets(), method, self._stop)
+
+    def _targets(self) -> np.ndarray:
+        targets = np.zeros(min(self._samples, len(self._members) * self._per_file), TARGET)
+        files, targets["slot"] = np.divmod(np.arange(len(targets)), self._per_file)
+        targets["name"] = self._names.records["name"][files]
+        targets["slots"] = self._per_file if self._job.packing.last_batch == "pad" else self._members[files]
+        return targets
 
     def run(self, workspace: Path, workers: int, tick: Callable[[int], None]) -> None:
         job, workers = self._job, min(workers, self._total)
@@ -83,15 +95,14 @@ class Production:
 
     def _work(self, task: tuple[np.ndarray, int]) -> None:
         indices, folder = task
-        stamps = self._loader.load(indices.tolist(), lambda group: self._write(group, folder), self._errors)
-        self._stamps[indices] = stamps
-        handled = self._sizes[indices, 0] > 0
-        failed = [index in self._errors for index in indices.tolist()] if self._errors else []
-        if any(failed):
-            handled |= failed
-        files, counts = _runs(indices[handled] // self._per_file)
+        todo, written = indices.tolist(), Group()
+        self._stamps[indices] = self._loader.load(todo, lambda group: self._write(group, folder, written), self._errors)
+        failed = [index for index in todo if index in self._errors] if self._errors else []
+        handled = indices if len(written.indices) == len(todo) else np.array(written.indices, np.int64)
+        self._sizes[handled] = np.array(written.sizes).reshape(-1, 2)
+        files, counts = _runs((np.union1d(handled, failed) if failed else handled) // self._per_file)
         with self._counting:
-            self._done += sum(failed)
+            self._done += len(failed)
             self._missing[files] -= counts
             files = files[self._missing[files] == 0]
         if self._errors or (self._per_file > 1 and self._job.recipe.shape is None):
@@ -99,33 +110,34 @@ class Production:
         if len(files):
             self._commit(files, folder)
 
-    def _write(self, group: Group, folder: int) -> None:
-        recipe, packing = self._job.recipe, self._job.packing
-        indices, samples = np.array(group.indices), group.samples()
-        files, slots = np.divmod(indices, self._per_file)
-        distinct, counts = _runs(files)
-        names = Files([self._job.files[file] for file in distinct.tolist()])
-        samples["name"] = names.records["name"].repeat(counts)
-        members = self._members[files].tolist()
-        # Until a batch of unresized images is complete, its file's size is not certain enough to map.
-        method = self._method if self._per_file == 1 or recipe.shape else self._method._replace(mapped=False)
-        start = 0
-        for (size, member_count), run in itertools.groupby(zip(group.canvases, members, strict=True)):
-            part = slice(start, start + len(list(run)))
-            shape = tensor_shape(recipe, *size)
-            head = writers.header(packing.format, packing.file_shape(member_count, shape), recipe.dtype)
-            row_bytes = 3 * size[0] * ITEM_BYTES[recipe.dtype]
-            samples["out"][part] = len(head) + slots[part] * (row_bytes * size[1])
-            samples["file_bytes"][part] = len(head) + packing.slots(member_count) * row_bytes * size[1]
-            written, error = writers.write_samples(samples[part], folder, head, row_bytes, method, self._stop)
-            start += written
+    def _write(self, group: Group, folder: int, written: Group) -> None:
+        """Adds the indices and sizes of what it wrote, which is all unless the run stops, to `written`."""
+        row_bytes = 3 * max(group.canvases)[0] * ITEM_BYTES[self._job.recipe.dtype]
+        done = 0
+        for head, count in self._headers(group):
+            samples = group.rows.buffer_info()[0] + done * SAMPLE.itemsize
+            reached, error = self._writer.write(samples, count, folder, head, row_bytes)
+            done += reached
             if error:
-                raise OSError(error, os.strerror(error), os.path.join(self._job.output, self._job.files[files[start]]))
-            if start < part.stop:
+                name = self._job.files[group.indices[done] // self._per_file]
+                raise OSError(error, os.strerror(error), os.path.join(self._job.output, name))
+            if reached < count:
                 break
-        self._sizes[indices[:start]] = np.array(group.sizes).reshape(-1, 2)[:start]
+        written.indices += group.indices[:done]
+        written.sizes += group.sizes[: 2 * done]
         with self._counting:
-            self._done += start
+            self._done += done
+
+    def _headers(self, group: Group) -> Iterator[tuple[bytes, int]]:
+        """Each header, with the number of samples in a row whose files begin with it."""
+        recipe, packing = self._job.recipe, self._job.packing
+        if not writers.header_bytes(packing.format):
+            yield b"", len(group.indices)
+            return
+        members = self._members[np.array(group.indices) // self._per_file].tolist()
+        for (size, count), run in itertools.groupby(zip(group.canvases, members, strict=True)):
+            shape = packing.file_shape(count, tensor_shape(recipe, *size))
+            yield writers.header(packing.format, shape, recipe.dtype), len(list(run))
 
     def _keep_if_whole(self, file: int, folder: int) -> bool:
         members = self._job.packing.members(file, self._samples)

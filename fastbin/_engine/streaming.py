@@ -63,7 +63,7 @@ def batches(dataset: Dataset, recipe: Recipe, batch_size: int, workers: int) -> 
             if not block:
                 block.append(np.empty((1, *tensor_shape(recipe, *group.canvases[0])), recipe.dtype))
             samples = group.samples()
-            samples["out"] = block[0].ctypes.data + (np.array(group.indices) - first) * block[0].strides[0]
+            samples["out"] = block[0].ctypes.data + (samples["out"] - first) * block[0].strides[0]
             calls.render(samples)
 
         errors: dict[int, str] = {}

@@ -1,8 +1,11 @@
 """The kernels as Python sees them. Callers keep alive whatever a record points at."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import threading
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,11 +17,11 @@ _KEPT_BYTES = 16 << 20
 _thread = threading.local()
 
 
-def address_of(array: np.ndarray) -> int:
+def address_of(memory: np.ndarray) -> int:
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # Half the time of `.ctypes`.
+        return ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # Half the time of `.ctypes`.
     except (TypeError, ValueError):  # Read-only, or empty.
-        return array.ctypes.data
+        return memory.ctypes.data
 
 
 def thread_buffer(purpose: str, size: int) -> tuple[np.ndarray, int]:
@@ -42,11 +45,9 @@ def render(samples: np.ndarray) -> None:
     function("render_samples", 3)(address, len(samples), scratch_for(address, len(samples)))
 
 
-def write(settings: np.ndarray, samples: np.ndarray) -> int:
-    """Makes each sample's tensor in its file. Returns 0 or the error number."""
-    address = address_of(samples)
-    settings["scratch"] = scratch_for(address, len(samples))
-    return -function("write_samples", 3)(address_of(settings), address, len(samples))
+def write(settings: array[int], samples: int, count: int) -> int:
+    """Makes each sample's tensor in its file, as a WRITING record says. Returns 0 or the error number."""
+    return -function("write_samples", 3)(settings.buffer_info()[0], samples, count)
 
 
 def probe(content: np.ndarray) -> tuple[int, int, int]:

@@ -34,11 +34,14 @@ PLACEMENT = np.dtype(
     ]
 )
 
-# Three interleaved channels in rows of at least LANES bytes. `out` is an address, or an offset in a file.
-SAMPLE = np.dtype(_integers("pixels stride width height swap placement out name file_bytes"))
+# Three interleaved channels in rows of at least LANES bytes. `out` is an address, or the index of a TARGET.
+SAMPLE = np.dtype(_integers("pixels stride width height swap placement out"))
+
+# Where a tensor goes: its place among the `slots` of the named file.
+TARGET = np.dtype(_integers("name slot slots"))
 
 # `stop` is the address of a flag that ends the call early; `written` then says how far it came.
-WRITING = np.dtype(_integers("folder header header_bytes mapped reserve scratch buffer stop written"))
+WRITING = np.dtype(_integers("folder targets header header_bytes mapped reserve scratch buffer stop written"))
 
 # `start` is the content's offset in the read buffer, or -1 if it was not read.
 FILE = np.dtype(_integers("name error size mtime ctime start kind width height"))

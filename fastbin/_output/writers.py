@@ -3,13 +3,14 @@
 import functools
 import io
 import os
+from array import array
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbin._kernels import calls
-from fastbin._kernels.records import WRITE_BYTES, WRITING
+from fastbin._kernels.records import WRITE_BYTES
 
 WRITERS = ("auto", "mmap", "write")
 # Where reserving blocks first makes plain writes faster too. On tmpfs it makes them slower.
@@ -48,20 +49,29 @@ def header_bytes(file_format: str) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def header(file_format: str, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+def header(file_format: str, shape: tuple[int, ...], dtype: str) -> bytes:
     content = io.BytesIO()
     if file_format == "npy":
         description = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(content, description)
     assert content.tell() == header_bytes(file_format)
-    return np.frombuffer(content.getvalue(), np.uint8)
+    return content.getvalue()
 
 
-def write_samples(
-    samples: np.ndarray, folder: int, head: np.ndarray, row_bytes: int, method: Method, stop: np.ndarray
-) -> tuple[int, int]:
-    """Renders samples into their files. Returns how many were written, and 0 or the next one's errno."""
-    _, buffer = calls.thread_buffer("write", 3 * (WRITE_BYTES + row_bytes + 128))
-    settings = np.array([(folder, head.ctypes.data, len(head), *method, 0, buffer, calls.address_of(stop), 0)], WRITING)
-    error = calls.write(settings, samples)
-    return int(settings["written"][0]), error
+class Writer:
+    """Renders samples into the files that a table of TARGET records names, until `stop` is set."""
+
+    def __init__(self, targets: np.ndarray, method: Method, stop: np.ndarray) -> None:
+        self._owners = targets, stop
+        self._targets, self._method, self._stop = targets.ctypes.data, method, stop.ctypes.data
+
+    def write(self, samples: int, count: int, folder: int, head: bytes, row_bytes: int) -> tuple[int, int]:
+        """Returns how many were written, and 0 or the next one's errno."""
+        scratch = calls.scratch_for(samples, count)
+        _, buffer = calls.thread_buffer("write", 3 * (WRITE_BYTES + row_bytes + 128))
+        header = array("B", head)
+        settings = array(
+            "q", (folder, self._targets, *header.buffer_info(), *self._method, scratch, buffer, self._stop, 0)
+        )
+        error = calls.write(settings, samples, count)
+        return settings[-1], error

@@ -13,7 +13,7 @@ from fastbin._recipe.geometry import Size
 from fastbin._recipe.recipe import ITEM_BYTES, Recipe, pinned, tensor_shape
 from fastbin._transform.passes import Pass, Planner
 
-Prepared = tuple[tuple[int, ...], Size, object]  # A SAMPLE record, its tensor's size, and what it points at.
+Prepared = tuple[tuple[int, ...], Size, object]  # A SAMPLE without `out`, its tensor's size, and what it points at.
 
 
 class Transform:
@@ -64,13 +64,11 @@ def _prepared(step: Pass, pixels: np.ndarray, swap: bool) -> Prepared:
     stride = 3 * width
     if stride < LANES:
         pixels, stride = np.pad(pixels, ((0, 0), (0, LANES - width), (0, 0))), 3 * LANES
-    return (calls.address_of(pixels), stride, width, height, swap, step.address, 0, 0, 0), step.size, (pixels, step)
+    return (calls.address_of(pixels), stride, width, height, swap, step.address), step.size, (pixels, step)
 
 
 def _render(prepared: Prepared, out: np.ndarray) -> None:
-    samples = np.array([prepared[0]], SAMPLE)
-    samples["out"] = out.ctypes.data
-    calls.render(samples)
+    calls.render(np.array([(*prepared[0], calls.address_of(out))], SAMPLE))
 
 
 transform_for = functools.lru_cache(maxsize=32)(Transform)

@@ -54,6 +54,6 @@ def _all_levels(values: np.ndarray, size: int) -> bytes:
     place["values"], place["filter"] = values.ctypes.data, records.NEAREST
     place[["resized_width", "columns", "width"]] = 256
     place[["resized_height", "rows", "height"]] = 1
-    sample = ramp.ctypes.data, len(ramp), 256, 1, False, place.ctypes.data, out.ctypes.data, 0, 0
+    sample = ramp.ctypes.data, len(ramp), 256, 1, False, place.ctypes.data, out.ctypes.data
     calls.render(np.array([sample], records.SAMPLE))
     return out.tobytes()

@@ -8,14 +8,14 @@ import mmap
 import os
 from typing import Any
 
-from fastbin._kernels.records import WHOLE_TENSOR_BYTES, WRITE_BYTES, WRITING
+from fastbin._kernels.records import TARGET, WHOLE_TENSOR_BYTES, WRITE_BYTES, WRITING
 from fastbin._kernels.source import linux
 from fastbin._kernels.source.files import file_at
 from fastbin._kernels.source.jit import entry_point, inline, kernel, longs_at, records_at
 from fastbin._kernels.source.render import pixel_bytes, plane_count, render_row, render_rows, sample_at
 from fastbin._kernels.source.resize import begin, placement_at, work_at
 
-writing_at = records_at(WRITING)
+writing_at, target_at = records_at(WRITING), records_at(TARGET)
 _CREATE = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC
 _MODE = 0o644  # ais_bench refuses a folder with group-writable entries.
 _PAGE = mmap.PAGESIZE
@@ -117,41 +117,43 @@ def _write_mapped(descriptor: int, work: Any, offset: int) -> int:
 
 
 @kernel
-def _write_sample(descriptor: int, writing: Any, sample: Any) -> int:
+def _write_sample(descriptor: int, writing: Any, sample: Any, target: Any) -> int:
     work, place = work_at(writing.scratch), placement_at(sample.placement)
     first, end = _stored_rows(place)
     tensor_bytes = plane_count(place) * place.height * place.width * pixel_bytes(place)
-    result = 0
-    if sample.out == writing.header_bytes:
+    offset, result = writing.header_bytes + target.slot * tensor_bytes, 0
+    if target.slot == 0:
         result = _write(descriptor, writing.header, writing.header_bytes, 0)
         # The first sample sets the size, unless writing it will.
-        if result == 0 and (end - first < place.height or sample.out + tensor_bytes < sample.file_bytes):
-            result = linux.call(linux.FTRUNCATE, descriptor, sample.file_bytes)
+        if result == 0 and (end - first < place.height or target.slots > 1):
+            result = linux.call(linux.FTRUNCATE, descriptor, offset + target.slots * tensor_bytes)
     if result or first == end:
         return result
     begin(work, sample)
-    reserved = (writing.reserve or writing.mapped) and _reserve(descriptor, place, sample.out) == 0
+    reserved = (writing.reserve or writing.mapped) and _reserve(descriptor, place, offset) == 0
     # Whatever keeps a file from being reserved or mapped, plain writing either works or reports it.
     if writing.mapped and reserved:
-        result = _write_mapped(descriptor, work, sample.out)
+        result = _write_mapped(descriptor, work, offset)
         if result == 0 or result == -errno.ENOSPC:
             return result
-    return _write_plainly(descriptor, work, sample.out, writing.buffer)
+    return _write_plainly(descriptor, work, offset, writing.buffer)
 
 
 @entry_point
 def write_samples(settings: int, samples: int, count: int) -> int:
-    """Writes each sample at its offset in its named file. Neighbours with one name share one opening."""
+    """Writes each sample into its target. Neighbours with one name share one opening."""
     writing = writing_at(settings)
     work_at(writing.scratch).placement = writing.written = 0
     descriptor = -1
     for index in range(count):
         sample = sample_at(samples, index)
+        target = target_at(writing.targets, sample.out)
         if descriptor < 0:
-            descriptor = linux.call(linux.OPENAT, writing.folder, sample.name, _CREATE, _MODE)
-        result = descriptor if descriptor < 0 else _write_sample(descriptor, writing, sample)
+            descriptor = linux.call(linux.OPENAT, writing.folder, target.name, _CREATE, _MODE)
+        result = descriptor if descriptor < 0 else _write_sample(descriptor, writing, sample, target)
         stop = longs_at(writing.stop)[0] != 0
-        last = stop or index + 1 == count or sample_at(samples, index + 1).name != sample.name
+        last = stop or index + 1 == count
+        last = last or target_at(writing.targets, sample_at(samples, index + 1).out).name != target.name
         if descriptor >= 0 and (last or result):
             # NFS reports a full disk only now.
             result = min(result, linux.call(linux.CLOSE, descriptor))
