@@ -27,15 +27,14 @@ def startup(bench):
 
 def workers(bench):
     counts, rows = sorted({1, 2, CPUS, 32}), []
-    for job in ("coco", "imagenet", "veri", "faces", "cifar10"):
-        programs = {count: bench.fastbin(job, "--workers", count) for count in counts}
-        times = bench.interleaved(programs, CACHE_BYTES[job])
+    for job in ("coco", "faces"):
+        times = bench.interleaved({count: bench.fastbin(job, "--workers", count) for count in counts}, CACHE_BYTES[job])
         ratios = f"{times[1].median / times[2].median:.2f}", f"{times[32].median / times[CPUS].median:.2f}"
-        rows.append(
-            [f"`{job}`", *(f"{took:.2f}" for took in times.values()), *ratios, bench.peak_megabytes(programs[32])]
-        )
-    header = ["Seconds with workers:", *counts, "Time, 1 / 2", f"Time, 32 / {CPUS}", "Peak MB with 32"]
-    return table(header, rows)
+        rows.append([f"`{job}`", *(f"{took:.2f}" for took in times.values()), *ratios])
+    peaks = [f"`{job}` {bench.peak_megabytes(bench.fastbin(job, '--workers', 32))}" for job in CACHE_BYTES]
+    peaks.append(f"`coco --writer mmap` {bench.peak_megabytes(bench.fastbin('coco', '-j', 32, '--writer', 'mmap'))}")
+    header = ["Seconds with workers:", *counts, "Time, 1 / 2", f"Time, 32 / {CPUS}"]
+    return f"{table(header, rows)}\n\nPeak MB with 32 workers: {', '.join(peaks)}."
 
 
 def scale(bench):

@@ -51,7 +51,8 @@ def claim(job: Job, manifest: Manifest, overwrite: bool, cut: int) -> int:
             if not is_stream(sidecar.path):  # It describes the other job, and an interrupt would leave it so.
                 sidecar.path.resolve().unlink(missing_ok=True)
     if manifest != earlier:
-        write_manifest(job.folder, manifest)
+        # A sync can wait seconds for other files' data, so it is kept for replacing a manifest.
+        write_manifest(job.folder, manifest, sync=earlier is not None)
     if job.label_folder:
         folder.make_folder(job.label_folder)
     return len(removed)

@@ -36,6 +36,9 @@ class Record(NamedTuple):
     trusted: bool
 
 
+_record = functools.partial(tuple.__new__, Record)  # Several times faster than the class's own constructor.
+
+
 @functools.cache
 def this_boot() -> str:
     try:
@@ -182,4 +185,4 @@ def _records(table: dict[str, Any], wanted: Container[str]) -> Iterator[Record]:
         start, end = end, end + count
         if name in wanted:
             members = (sources[start:end], labels[start:end], stamps[3 * start : 3 * end], sizes[2 * start : 2 * end])
-            yield Record(name, size, mtime, *members, boot, clock, trusted)
+            yield _record((name, size, mtime, *members, boot, clock, trusted))

@@ -81,7 +81,7 @@ def arithmetic(recipe: Recipe, libraries: dict[str, str]) -> dict[str, str]:
     return {key: libraries.get(key, "unknown") for key in keys}
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
+def write_manifest(folder: Path, manifest: Manifest, sync: bool) -> None:
     table = {
         "format": FORMAT,
         "shape": manifest.recipe.shape,
@@ -92,7 +92,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
         "limit": manifest.limit,
         "libraries": manifest.libraries,
     }
-    write_atomically(folder / HIDDEN / "manifest.json", json.dumps(table, indent=1).encode(), sync=True)
+    write_atomically(folder / HIDDEN / "manifest.json", json.dumps(table, indent=1).encode(), sync)
 
 
 def read_manifest(folder: Path) -> Manifest | None:
@@ -104,6 +104,8 @@ def read_manifest(folder: Path) -> Manifest | None:
         return None
     except OSError as error:
         raise RefusedError(f"{path}: {error.strerror}; check its permissions") from None
+    if not any(content):  # What a power cut makes of a new one. Nothing had been flushed, so nothing is lost.
+        return None
     try:
         table = json.loads(content)
         check_count("format", table["format"])

@@ -1,5 +1,6 @@
 """Which samples go into which file, and under what name."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ class Packing:
             if self.names != "index":
                 raise RefusedError(f"batch files are numbered, so names cannot be {self.names!r}; leave it out")
 
-    @property
+    @functools.cached_property
     def per_file(self) -> int:
         return self.batch_size or 1
 

@@ -14,6 +14,8 @@ from fastbin._recipe.geometry import fixed_size, mapping
 from fastbin._recipe.recipe import Recipe
 from fastbin._sources.dataset import Dataset
 
+_FORMULA_STARTS = tuple("=+-@\t\r")
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -88,6 +90,6 @@ def vehicle_ids(contents: Contents) -> Iterator[str]:
     for file, batch in enumerate(contents.batches()):
         for slot, index in enumerate(batch):
             # A spreadsheet would run a name that begins like a formula.
-            shown = f"'{names[index]}" if names[index].startswith(tuple("=+-@\t\r")) else names[index]
+            shown = f"'{names[index]}" if names[index].startswith(_FORMULA_STARTS) else names[index]
             table.writerow([f"{file}.bin", slot, shown, vehicles[index], ids_in_name(names[index])[1]])
     yield text.getvalue().removesuffix("\n")

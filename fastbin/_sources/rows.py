@@ -15,6 +15,7 @@ from fastbin._text import read_text
 _SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 # The name ends at its suffix, so it may hold spaces and commas without quotes.
 _NAME_THEN_REST = re.compile(rf"(.*?(?:{_SUFFIX}))(\s*[,;|].*|\s.*)?", re.IGNORECASE)
+_PLAIN_ROW = re.compile(r"([\w/-]+\.(?:jpg|JPEG|png))(?=,|$)")
 _PATH = re.compile(r"\S*[./_]\S*")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?:[.,]0{0,2}|\.[0-9]{0,30})?(?:[eE][+]?0?[0-9])?")
@@ -67,6 +68,8 @@ def read_rows(path: str, exists: Callable[[str], bool], notes: list[str], cells_
 
 
 def _split(line: str, exists: Callable[[str], bool], wanted: int) -> tuple[str, list[str]]:
+    if plain := _PLAIN_ROW.match(line):  # Spares the long rows of a clean file the patterns below.
+        return plain[1], _cells(line[plain.end(1) :], wanted)
     line = line.lstrip(",;\t ")
     if quoted := re.fullmatch(r'"((?:[^"]|"")*)"(.*)', line) or re.fullmatch(r"'([^']*)'([\s,;].*|)", line):
         name, rest = quoted[1].replace('""', '"').strip(), quoted[2]

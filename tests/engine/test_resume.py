@@ -184,3 +184,9 @@ def test_a_limit_points_out_the_stale_batches_beyond_it(cli, paths):
     cli(BATCHED)
     paths[0].unlink()
     assert "(1.bin, 2.bin) are stale" in cli(BATCHED, "--limit 3").err
+
+
+def test_a_manifest_that_a_power_cut_left_empty_means_starting_over(cli, paths):
+    cli(CONVERT)
+    Path("out/.fastbin/manifest.json").write_bytes(bytes(700))
+    assert len(rewritten(cli, CONVERT)) == 8
