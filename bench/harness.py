@@ -21,6 +21,7 @@ CPUS = len(os.sched_getaffinity(0))
 OUT = "out"
 # The memory that each job's files take in the page cache, with some to spare.
 CACHE_BYTES = {"coco": 8 << 30, "imagenet": 4 << 30, "veri": 11 << 30, "faces": 5 << 30, "cifar10": 3 << 30}
+_STOLEN_SHARE, _ATTEMPTS, _LONG_SECONDS = 0.03, 4, 10
 _COMMANDS = {
     "coco": "coco {source} out --bin_info_name out.info",
     "imagenet": "convert {source} out --preset imagenet",
@@ -95,13 +96,24 @@ class Bench:
         self.output_of(program)
         return time.perf_counter() - began
 
+    def undisturbed_seconds(self, program, warm_bytes):
+        """Repeats a short run from which a hypervisor stole time. Chooses by the share stolen, never by the result."""
+        attempts = []
+        while True:
+            self.clear(warm_bytes)
+            before = psutil.cpu_times().steal
+            seconds = self.seconds(program)
+            stolen = (psutil.cpu_times().steal - before) / (seconds * os.cpu_count())
+            attempts.append((stolen, seconds))
+            if stolen < _STOLEN_SHARE or len(attempts) == _ATTEMPTS or seconds > _LONG_SECONDS:
+                return min(attempts, key=lambda attempt: attempt[0])[1]
+
     def interleaved(self, programs, warm_bytes, runs=None):
         """Each program's seconds, from rounds that begin with another one each time."""
         names, times = list(programs), {name: Times() for name in programs}
         for turn in range(runs or self.runs):
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                self.clear(warm_bytes)
-                times[name].append(self.seconds(programs[name]))
+                times[name].append(self.undisturbed_seconds(programs[name], warm_bytes))
                 print(f"  {name}: {times[name][-1]:.2f} s", file=sys.stderr)
         self.clear()
         return times
