@@ -21,7 +21,7 @@ CPUS = len(os.sched_getaffinity(0))
 OUT = "out"
 # The memory that each job's files take in the page cache, with some to spare.
 CACHE_BYTES = {"coco": 8 << 30, "imagenet": 4 << 30, "veri": 11 << 30, "faces": 5 << 30, "cifar10": 3 << 30}
-_STOLEN_SHARE, _ATTEMPTS, _LONG_SECONDS = 0.03, 4, 10
+_STOLEN_SHARE, _ATTEMPTS, _LONG_SECONDS = 0.03, 3, 10
 _COMMANDS = {
     "coco": "coco {source} out --bin_info_name out.info",
     "imagenet": "convert {source} out --preset imagenet",
@@ -35,6 +35,11 @@ _COMMANDS = {
 class Program:
     words: list
     environment: dict = field(default_factory=dict)
+    source: Path | None = None
+
+    def cache_input(self):
+        for path in filter(Path.is_file, self.source.rglob("*") if self.source else ()):
+            path.read_bytes()
 
 
 class Times(list):
@@ -65,11 +70,13 @@ class Bench:
 
     def fastbin(self, job, *flags, count=None):
         source = self.datasets.get(job, count)
-        return Program([*FASTBIN, *(word.format(source=source) for word in _COMMANDS[job].split()), "-q", *flags])
+        words = [word.format(source=source) for word in _COMMANDS[job].split()]
+        return Program([*FASTBIN, *words, "-q", *flags], source=source)
 
     def rival(self, name, job, environment=None, count=None):
-        words = [sys.executable, "-m", f"bench.rivals.{name}", job, self.datasets.get(job, count), OUT, CPUS]
-        return Program(words, environment or {})
+        source = self.datasets.get(job, count)
+        words = [sys.executable, "-m", f"bench.rivals.{name}", job, source, OUT, CPUS]
+        return Program(words, environment or {}, source)
 
     def start(self, program, **options):
         environment = {**os.environ, "PYTHONPATH": str(ROOT), **program.environment}
@@ -100,6 +107,7 @@ class Bench:
         """Repeats a short run from which a hypervisor stole time. Chooses by the share stolen, never by the result."""
         attempts = []
         while True:
+            program.cache_input()
             self.clear(warm_bytes)
             before = psutil.cpu_times().steal
             seconds = self.seconds(program)

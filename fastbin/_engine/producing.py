@@ -184,8 +184,7 @@ class Production:
         partial.move(folder, self._target)
         if self._label_target is not None:
             status["size"], status["start"] = 8 * counts, 8 * (counts.cumsum() - counts)
-            partial.write(folder, np.array(labels, "<i8"))
-            partial.move(folder, self._label_target)
+            partial.write_and_move(folder, np.array(labels, "<i8"), self._label_target)
 
 
 def _runs(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

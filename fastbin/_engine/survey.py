@@ -1,5 +1,6 @@
 """Compares a tensor folder with its job: what is current, what is stale, what is not fastbin's."""
 
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from fastbin._engine.job import Job
 from fastbin._engine.loading import stamps_of
+from fastbin._engine.threads import map_pieces
 from fastbin._kernels.calls import Files
 from fastbin._output.folder import opened
 from fastbin._output.journal import History, Record
@@ -24,9 +26,7 @@ class Survey:
         names = tensor_names(folder)
         on_disk = {}
         if names:
-            files = Files(names)
-            with opened(folder) as descriptor:
-                status = files.stat(descriptor)
+            status = _status(folder, names)
             on_disk = dict(zip(names, zip(status["size"].tolist(), status["mtime"].tolist(), strict=True), strict=True))
         # Read second: a run beside ours records a file before it appears.
         history = History(folder)
@@ -71,25 +71,31 @@ def _source_stamps(job: Job) -> list[int]:
     dataset = job.dataset
     if dataset.pixels is not None:
         return list(dataset.stamp) * len(dataset.names)
-    files = Files(dataset.names)
-    with opened(dataset.root) as root:
-        return stamps_of(files.stat(root)).ravel().tolist()
+    return stamps_of(_status(dataset.root, dataset.names)).ravel().tolist()
+
+
+def _status(folder: str | Path, names: list[str]) -> np.ndarray:
+    with opened(folder) as descriptor:
+        return np.concatenate(map_pieces(lambda piece: Files(piece).stat(descriptor), names))
 
 
 def _with_label_files(current: dict[int, Record], folder: Path) -> dict[int, Record]:
     """Label files are so small that their content is the check."""
     if not current or not folder.is_dir():
         return {}
-    wanted = np.array([label for record in current.values() for label in record.labels], "<i8").tobytes()
-    files, found = Files([record.name for record in current.values()]), np.zeros(2 * len(wanted), np.uint8)
-    right, start, end = {}, 0, 0
-    items = list(current.items())
     with opened(folder) as descriptor:
-        while end < len(items):
-            first, end = end, files.read(descriptor, end, found.ctypes.data, len(found))
-            content, places = found.tobytes(), files.records[["start", "size"]][first:end].tolist()
-            for (file, record), (at, size) in zip(items[first:end], places, strict=True):
-                start, expected = (start + 8 * len(record.labels), wanted[start : start + 8 * len(record.labels)])
-                if at >= 0 and content[at : at + size] == expected:
-                    right[file] = record
-    return right
+        verdicts = map_pieces(lambda piece: _labels_are_right(piece, descriptor), list(current.values()))
+    return dict(itertools.compress(current.items(), itertools.chain(*verdicts)))
+
+
+def _labels_are_right(records: list[Record], folder: int) -> list[bool]:
+    wanted = np.array([label for record in records for label in record.labels], "<i8").tobytes()
+    files, found = Files([record.name for record in records]), np.zeros(2 * len(wanted), np.uint8)
+    verdicts, start, end = [], 0, 0
+    while end < len(records):
+        first, end = end, files.read(folder, end, found.ctypes.data, len(found))
+        content, places = found.tobytes(), files.records[["start", "size"]][first:end].tolist()
+        for record, (at, size) in zip(records[first:end], places, strict=True):
+            start, expected = (start + 8 * len(record.labels), wanted[start : start + 8 * len(record.labels)])
+            verdicts.append(at >= 0 and content[at : at + size] == expected)
+    return verdicts

@@ -8,7 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from fastbin._engine.resources import usable_cpus
+
 _T = TypeVar("_T")
+_R = TypeVar("_R")
+_PIECE_ITEMS = 2048
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
 
@@ -56,3 +60,16 @@ def run_tasks(
         raise
     if errors:
         raise errors[0]
+
+
+def map_pieces(work: Callable[[list[_T]], _R], items: list[_T]) -> list[_R]:
+    """Each piece's result, in order. For system calls by the thousand, which threads can wait for side by side."""
+    if len(items) <= _PIECE_ITEMS:
+        return [work(items)]
+    starts, results = range(0, len(items), _PIECE_ITEMS), {}
+
+    def one(start: int) -> None:
+        results[start] = work(items[start : start + _PIECE_ITEMS])
+
+    run_tasks(iter(starts), one, min(usable_cpus(), len(starts)), np.zeros(1, np.int64), lambda: None)
+    return [results[start] for start in starts]

@@ -77,8 +77,8 @@ class Files:
         address, count = self._address + first * FILE.itemsize, len(self.records) - first
         return first + function("read_files", 5)(folder, address, count, buffer, capacity)
 
-    def write(self, folder: int, content: np.ndarray) -> None:
-        function("write_files", 4)(folder, self._address, len(self.records), content.ctypes.data)
+    def write_and_move(self, folder: int, content: np.ndarray, target: int) -> None:
+        function("write_files", 5)(folder, self._address, len(self.records), content.ctypes.data, target)
         self.raise_first_error()
 
     def move(self, folder: int, target: int) -> None:

@@ -167,14 +167,18 @@ def write_samples(settings: int, samples: int, count: int) -> int:
 
 
 @entry_point
-def write_files(folder: int, files: int, count: int, buffer: int) -> int:
-    """Writes each file's `size` bytes from its `start` in the buffer, up to the first that fails."""
+def write_files(folder: int, files: int, count: int, buffer: int, target: int) -> int:
+    """Writes each file's `size` bytes from its `start` in the buffer and moves it, up to the first that fails.
+
+    One at a time, because a folder that stays nearly empty is quick to search.
+    """
     for index in range(count):
         file = file_at(files, index)
         result = descriptor = linux.call(linux.OPENAT, folder, file.name, _CREATE, _MODE)
         if descriptor >= 0:
             result = _write(descriptor, buffer + file.start, file.size, 0)
             result = min(result, linux.call(linux.CLOSE, descriptor))
+        result = result or linux.call(linux.RENAMEAT, folder, file.name, target, file.name)
         file.error = -result
         if result:
             break
