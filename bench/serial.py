@@ -46,9 +46,9 @@ def _rename_seconds(bench):
     from fastbin._output.folder import opened
 
     bench.clear()
-    names, partial = [f"{number}.bin" for number in range(10_000)], bench.scratch / "out/partial"
-    partial.mkdir(parents=True)
+    names, partial = [f"{number // 16:02x}/{number}.bin" for number in range(4096)], bench.scratch / "out/partial"
     for name in names:
+        (partial / name).parent.mkdir(parents=True, exist_ok=True)
         (partial / name).write_bytes(b"x")
     with opened(partial) as source, opened(partial.parent) as target:
         files = Files(names)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import itertools
 import math
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -27,6 +28,9 @@ from fastbin._transform import transform_for
 _TASK_BYTES = 256 << 20
 _TASK_IMAGES = 256
 _TASK_IMAGES_IN_MEMORY = 512
+# Partial files are spread over subfolders: creating one locks its folder, and ext4 searches a folder entry by entry.
+_FILES_PER_SUBFOLDER = 16
+_SUBFOLDERS = [f"{number:02x}/" for number in range(256)]
 
 
 class Production:
@@ -46,10 +50,20 @@ class Production:
         self._counting = threading.Lock()
         self._errors = errors
         self._total, self._done = len(self._todo), 0
-        self._names = Files(job.files)
+        most = _TASK_IMAGES if job.dataset.pixels is None else _TASK_IMAGES_IN_MEMORY
+        tensor_bytes = math.prod(job.recipe.shape or [1]) * ITEM_BYTES[job.recipe.dtype]
+        self._task_images = max(min(most, _TASK_BYTES // tensor_bytes), 1)
         # Until a batch of unresized images is complete, its file's size is not certain enough to map.
-        method = method if self._per_file == 1 or job.recipe.shape else method._replace(mapped=False)
-        self._writer = writers.Writer(self._targets(), method, self._stop)
+        self._method = method if self._per_file == 1 or job.recipe.shape else method._replace(mapped=False)
+
+    def _spread(self, workspace: Path, workers: int) -> list[str]:
+        """Makes the subfolders, and gives each of the job's files its partial name."""
+        under_way = min(2 * workers * self._task_images, self._total) // self._per_file
+        subfolders = _SUBFOLDERS[: under_way // _FILES_PER_SUBFOLDER + 1]
+        for subfolder in subfolders:
+            make_folder(workspace / subfolder)
+        in_turn = itertools.cycle([subfolder for subfolder in subfolders for _ in range(_FILES_PER_SUBFOLDER)])
+        return list(map(operator.add, in_turn, self._job.files))
 
     def _targets(self) -> np.ndarray:
         targets = np.zeros(min(self._samples, len(self._members) * self._per_file), TARGET)
@@ -65,11 +79,10 @@ class Production:
             self._loader = Loader(job.dataset, transform_for(job.recipe), root, self._stop)
             self._target = stack.enter_context(opened(job.folder))
             self._label_target = stack.enter_context(opened(job.label_folder)) if job.label_folder else None
-            # Creating a file locks its folder, so workers get several.
-            self._partial: list[int] = []
-            for number in range(min(2 * workers, 64)):
-                make_folder(workspace / str(number))
-                self._partial.append(stack.enter_context(opened(workspace / str(number))))
+            self._partial_names = self._spread(workspace, workers)
+            self._workspace = stack.enter_context(opened(workspace))
+            self._names = Files(self._partial_names)
+            self._writer = writers.Writer(self._targets(), self._method, self._stop)
             try:
                 run_tasks(self._tasks(workers), self._work, workers, self._stop, lambda: tick(self._done))
             except KeyboardInterrupt:
@@ -77,26 +90,20 @@ class Production:
                 raise
         tick(self._done)
 
-    def _tasks(self, workers: int) -> Iterator[tuple[np.ndarray, int]]:
-        """Runs of samples with a folder for their partial files. They shrink so that all workers end together."""
-        recipe, per_file = self._job.recipe, self._per_file
-        most = _TASK_IMAGES if self._job.dataset.pixels is None else _TASK_IMAGES_IN_MEMORY
-        most = max(min(most, _TASK_BYTES // (math.prod(recipe.shape or [1]) * ITEM_BYTES[recipe.dtype])), 1)
-        start, folders = 0, itertools.cycle(self._partial)
+    def _tasks(self, workers: int) -> Iterator[np.ndarray]:
+        """Runs of samples. They shrink so that all workers end together."""
+        start, per_file = 0, self._per_file
         while start < self._total:
-            count = max(min(most, (self._total - start) // (2 * workers)), 1)
+            count = max(min(self._task_images, (self._total - start) // (2 * workers)), 1)
             slot = int(self._todo[start]) % per_file
-            if slot == 0:
-                folder = next(folders)
-            # Either whole files or a part of one, so that a file stays in one folder.
+            # Whole files where possible, because threads that write to one file wait for each other.
             count = count // per_file * per_file if slot == 0 and count >= per_file else min(count, per_file - slot)
-            yield self._todo[start : start + count], folder
+            yield self._todo[start : start + count]
             start += count
 
-    def _work(self, task: tuple[np.ndarray, int]) -> None:
-        indices, folder = task
+    def _work(self, indices: np.ndarray) -> None:
         todo, written = indices.tolist(), Group()
-        self._stamps[indices] = self._loader.load(todo, lambda group: self._write(group, folder, written), self._errors)
+        self._stamps[indices] = self._loader.load(todo, lambda group: self._write(group, written), self._errors)
         failed = [index for index in todo if index in self._errors] if self._errors else []
         handled = indices if len(written.indices) == len(todo) else np.array(written.indices, np.int64)
         self._sizes[handled] = np.array(written.sizes).reshape(-1, 2)
@@ -106,17 +113,17 @@ class Production:
             self._missing[files] -= counts
             files = files[self._missing[files] == 0]
         if self._errors or (self._per_file > 1 and self._job.recipe.shape is None):
-            files = files[[self._keep_if_whole(file, folder) for file in files.tolist()]]
+            files = files[[self._keep_if_whole(file) for file in files.tolist()]]
         if len(files):
-            self._commit(files, folder)
+            self._commit(files)
 
-    def _write(self, group: Group, folder: int, written: Group) -> None:
+    def _write(self, group: Group, written: Group) -> None:
         """Adds the indices and sizes of what it wrote, which is all unless the run stops, to `written`."""
         row_bytes = 3 * max(group.canvases)[0] * ITEM_BYTES[self._job.recipe.dtype]
         done = 0
         for head, count in self._headers(group):
             samples = group.rows.buffer_info()[0] + done * SAMPLE.itemsize
-            reached, error = self._writer.write(samples, count, folder, head, row_bytes)
+            reached, error = self._writer.write(samples, count, self._workspace, head, row_bytes)
             done += reached
             if error:
                 name = self._job.files[group.indices[done] // self._per_file]
@@ -139,14 +146,14 @@ class Production:
             shape = packing.file_shape(count, tensor_shape(recipe, *size))
             yield writers.header(packing.format, shape, recipe.dtype), len(list(run))
 
-    def _keep_if_whole(self, file: int, folder: int) -> bool:
+    def _keep_if_whole(self, file: int) -> bool:
         members = self._job.packing.members(file, self._samples)
         if self._job.recipe.shape is None and len(members) > 1:
             self._note_odd_sizes([index for index in members if index not in self._errors])
         if not any(index in self._errors for index in members):
             return True
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._job.files[file], dir_fd=folder)
+            os.unlink(self._partial_names[file], dir_fd=self._workspace)
         return False
 
     def _note_odd_sizes(self, members: list[int]) -> None:
@@ -162,13 +169,13 @@ class Production:
                     "give the images one size, or use a batch size of 1"
                 )
 
-    def _commit(self, files: np.ndarray, folder: int) -> None:
-        dataset, counts = self._job.dataset, self._members[files]
+    def _commit(self, files: np.ndarray) -> None:
+        dataset, folder, counts = self._job.dataset, self._workspace, self._members[files]
         names = [self._job.files[file] for file in files.tolist()]
         indices = np.arange(counts.sum()) + (files * self._per_file - (counts.cumsum() - counts)).repeat(counts)
         members = indices.tolist()
         labels = [dataset.labels[index] for index in members] if dataset.labels else []
-        partial = Files(names)
+        partial = Files([self._partial_names[file] for file in files.tolist()])
         status = partial.stat(folder)
         partial.raise_first_error()
         self._journal.add(

@@ -88,4 +88,5 @@ class Files:
     def raise_first_error(self) -> None:
         for index in self.records["error"].nonzero()[0]:
             number = int(self.records["error"][index])
-            raise OSError(number, os.strerror(number), os.fsdecode(self._text.tobytes().split(b"\0")[index + 1]))
+            name = os.fsdecode(self._text.tobytes().split(b"\0")[index + 1])
+            raise OSError(number, os.strerror(number), os.path.basename(name))

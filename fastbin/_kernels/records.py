@@ -45,6 +45,7 @@ WRITING = np.dtype(_integers("folder targets header header_bytes mapped reserve 
 
 # `start` is the content's offset in the read buffer, or -1 if it was not read.
 FILE = np.dtype(_integers("name error size mtime ctime start kind width height"))
+SUBFOLDER_BYTES = len("ff/")  # What a partial file's name has in front of its final name.
 
 WRITE_BYTES = 128 << 10  # Three of these stay in a 512 KB L2 cache between the kernel's stores and the copy.
 WHOLE_TENSOR_BYTES = 3 * WRITE_BYTES

@@ -35,7 +35,7 @@ def outcome():
 
 
 def working(run):
-    wait_until(lambda: run.poll() is not None or any(Path("out/.fastbin").glob("run_*/0")))
+    wait_until(lambda: run.poll() is not None or any(Path("out/.fastbin").glob("run_*/00")))
     return run
 
 

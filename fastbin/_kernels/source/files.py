@@ -5,9 +5,9 @@ import os
 import stat
 from typing import Any
 
-from fastbin._kernels.records import FILE, UNUSUAL
+from fastbin._kernels.records import FILE, SUBFOLDER_BYTES, UNUSUAL
 from fastbin._kernels.source import linux
-from fastbin._kernels.source.jit import entry_point, ints_at, kernel, longs_at, records_at
+from fastbin._kernels.source.jit import entry_point, inline, ints_at, kernel, longs_at, records_at
 from fastbin._kernels.source.probe import probe
 
 file_at = records_at(FILE)
@@ -74,12 +74,17 @@ def probe_file(file: int, content: int) -> int:
     return 0
 
 
+@inline
+def move(folder: int, file: Any, target: int) -> int:
+    return linux.call(linux.RENAMEAT, folder, file.name, target, file.name + SUBFOLDER_BYTES)
+
+
 @entry_point
 def move_files(folder: int, files: int, count: int, target: int) -> int:
-    """Moves files to the same names in another folder, up to the first that fails."""
+    """Moves partial files out of their subfolders into `target`, up to the first that fails."""
     for index in range(count):
         file = file_at(files, index)
-        file.error = -linux.call(linux.RENAMEAT, folder, file.name, target, file.name)
+        file.error = -move(folder, file, target)
         if file.error:
             break
     return 0

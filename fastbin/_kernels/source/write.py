@@ -10,7 +10,7 @@ from typing import Any
 
 from fastbin._kernels.records import TARGET, WHOLE_TENSOR_BYTES, WRITE_BYTES, WRITING
 from fastbin._kernels.source import linux
-from fastbin._kernels.source.files import file_at
+from fastbin._kernels.source.files import file_at, move
 from fastbin._kernels.source.jit import entry_point, inline, kernel, longs_at, records_at
 from fastbin._kernels.source.render import pixel_bytes, plane_count, render_row, render_rows, sample_at
 from fastbin._kernels.source.resize import begin, placement_at, work_at
@@ -168,17 +168,14 @@ def write_samples(settings: int, samples: int, count: int) -> int:
 
 @entry_point
 def write_files(folder: int, files: int, count: int, buffer: int, target: int) -> int:
-    """Writes each file's `size` bytes from its `start` in the buffer and moves it, up to the first that fails.
-
-    One at a time, because a folder that stays nearly empty is quick to search.
-    """
+    """Writes each file's `size` bytes from its `start` in the buffer and moves it, up to the first that fails."""
     for index in range(count):
         file = file_at(files, index)
         result = descriptor = linux.call(linux.OPENAT, folder, file.name, _CREATE, _MODE)
         if descriptor >= 0:
             result = _write(descriptor, buffer + file.start, file.size, 0)
             result = min(result, linux.call(linux.CLOSE, descriptor))
-        result = result or linux.call(linux.RENAMEAT, folder, file.name, target, file.name)
+        result = result or move(folder, file, target)
         file.error = -result
         if result:
             break
