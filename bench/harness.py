@@ -21,7 +21,7 @@ CPUS = len(os.sched_getaffinity(0))
 OUT = "out"
 # The memory that each job's files take in the page cache, with some to spare.
 CACHE_BYTES = {"coco": 8 << 30, "imagenet": 4 << 30, "veri": 11 << 30, "faces": 5 << 30, "cifar10": 3 << 30}
-_STOLEN_SHARE, _ATTEMPTS, _LONG_SECONDS = 0.03, 3, 10
+_STOLEN_SHARE, _ATTEMPTS, _LONG_SECONDS = 0.03, 3, 2
 _COMMANDS = {
     "coco": "coco {source} out --bin_info_name out.info",
     "imagenet": "convert {source} out --preset imagenet",
