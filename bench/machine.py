@@ -28,5 +28,5 @@ def machine(bench):
         f"`vm.dirty_ratio` {dirty[1]}.\n"
         f"- Versions: Python {platform.python_version()}, {', '.join(versions)}.\n"
         f"- Input: {len(photographs)} photographs of {kilobytes:.0f} "
-        f"kB on average, repeated or cropped. Rounds: {bench.runs}."
+        f"kB on average, repeated or cropped. Rounds: {bench.runs} or more."
     )
