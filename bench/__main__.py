@@ -24,7 +24,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="the sections to measure")
     parser.add_argument("--runs", type=int, default=5, help="rounds per comparison (default: 5)")
     parser.add_argument(
-        "--scratch", type=Path, help="where the tensors go; needs 25 GB (default: the temporary folder)"
+        "--scratch", type=Path, help="where the tensors go; needs 12 GB (default: the temporary folder)"
     )
     args = parser.parse_args()
     found = args.images.resolve().glob("[!.]*")

@@ -1,6 +1,6 @@
 """Whole jobs against their rivals."""
 
-import filecmp
+import hashlib
 import shutil
 import sys
 
@@ -16,16 +16,17 @@ def _race(bench, job, rivals):
     for title, module, extra in [*rivals, (_FLOOR, "floor", None)]:
         if extra is None or optional(extra):
             programs[title] = bench.rival(module, job, extra and optional(extra))
-    memory, exact, checked = {}, {}, bench.scratch / "checked"
+    memory, exact = {}, {}
     for name, program in programs.items():
         memory[name] = bench.peak_megabytes(program)
         if name == "fastbin":
             # Ends the benchmark unless every file equals the reference, which the rivals are then held to.
             for manifest in (bench.scratch / OUT).rglob(".fastbin"):
                 bench.output_of(Program([*FASTBIN, "verify", manifest.parent]))
-            (bench.scratch / OUT).rename(checked)
-        exact[name] = "n/a" if name == _FLOOR else "yes" if name == "fastbin" else _equal(checked, bench.scratch / OUT)
-    shutil.rmtree(checked)
+            checked = _digests(bench.scratch / OUT)
+            exact[name] = "yes"
+        else:
+            exact[name] = "n/a" if name == _FLOOR else "yes" if _digests(bench.scratch / OUT) == checked else "no"
     times = bench.interleaved(programs, CACHE_BYTES[job])
     rows = [
         [name, f"{took:.2f}", f"{took.median / times['fastbin'].median:.2f}", memory[name], exact[name]]
@@ -36,9 +37,9 @@ def _race(bench, job, rivals):
     return f"{table(header, rows)}\n\n{summary}", times, exact
 
 
-def _equal(checked, output):
-    paths = list(checked.rglob("*.bin"))
-    return "yes" if all(filecmp.cmp(p, output / p.relative_to(checked), shallow=False) for p in paths) else "no"
+def _digests(output):
+    """Digests, so that only one program's tensors exist at a time."""
+    return {path.relative_to(output): hashlib.sha256(path.read_bytes()).digest() for path in output.rglob("*.bin")}
 
 
 def coco(bench):

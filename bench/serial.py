@@ -20,7 +20,7 @@ _AS_ON_MANY_CPUS = (
 
 
 def _samples(bench, job, program, *flags):
-    """How often py-spy found the worker thread, and how often the main thread outside its wait for the workers."""
+    """How often py-spy found the worker converting, and how often the main thread outside its wait for that."""
     profile = bench.scratch / "profile"
     spy = shutil.which("py-spy", path=os.path.dirname(sys.executable))
     bench.clear(CACHE_BYTES[job])
@@ -42,8 +42,13 @@ def _samples(bench, job, program, *flags):
     # Its exit code says little: it often fails to reap a program that has ended well.
     bench.start(Program(words), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait()
     stacks = [line.rpartition(" ") for line in profile.read_text().splitlines()]
-    worker = sum(int(count) for stack, _, count in stacks if "worker (" in stack)
-    return worker, sum(int(count) for stack, _, count in stacks if "worker (" not in stack and "run_tasks" not in stack)
+    # Other threads serve the main one, whose wait for them counts as its own time.
+    in_threads = [(stack, int(count)) for stack, _, count in stacks if "worker (" in stack]
+    in_main = [(stack, int(count)) for stack, _, count in stacks if "worker (" not in stack]
+    return (
+        sum(count for stack, count in in_threads if "producing.py" in stack),
+        sum(count for stack, count in in_main if not ("producing.py" in stack and "run_tasks" in stack)),
+    )
 
 
 def _rename_seconds(bench):
