@@ -1,7 +1,6 @@
 """Times whole processes in turns, and knows how each job is started."""
 
 import contextlib
-import mmap
 import os
 import shutil
 import statistics
@@ -14,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from bench.datasets import Datasets
+from bench.memory import kept_warm
 
 ROOT = Path(__file__).parents[1]
 FASTBIN = [sys.executable, "-m", "fastbin"]
@@ -21,7 +21,7 @@ CPUS = len(os.sched_getaffinity(0))
 OUT = "out"
 # The memory that each job's files take in the page cache, with some to spare.
 CACHE_BYTES = {"coco": 8 << 30, "imagenet": 4 << 30, "veri": 11 << 30, "faces": 5 << 30, "cifar10": 3 << 30}
-_STOLEN_SHARE, _ATTEMPTS, _LONG_SECONDS = 0.03, 3, 2
+_DISTURBED_SHARE, _ATTEMPTS = 0.05, 3
 _COMMANDS = {
     "coco": "coco {source} out --bin_info_name out.info",
     "imagenet": "convert {source} out --preset imagenet",
@@ -36,10 +36,7 @@ class Program:
     words: list
     environment: dict = field(default_factory=dict)
     source: Path | None = None
-
-    def cache_input(self):
-        for path in filter(Path.is_file, self.source.rglob("*") if self.source else ()):
-            path.read_bytes()
+    imports: str = ""  # Modules that bring its libraries into the page cache.
 
 
 class Times(list):
@@ -71,12 +68,12 @@ class Bench:
     def fastbin(self, job, *flags, count=None):
         source = self.datasets.get(job, count)
         words = [word.format(source=source) for word in _COMMANDS[job].split()]
-        return Program([*FASTBIN, *words, "-q", *flags], source=source)
+        return Program([*FASTBIN, *words, "-q", *flags], {}, source, "fastbin._engine.conversion, llvmlite.binding")
 
     def rival(self, name, job, environment=None, count=None):
         source = self.datasets.get(job, count)
         words = [sys.executable, "-m", f"bench.rivals.{name}", job, source, OUT, CPUS]
-        return Program(words, environment or {}, source)
+        return Program(words, environment or {}, source, f"bench.rivals.{name}, cv2")
 
     def start(self, program, **options):
         environment = {**os.environ, "PYTHONPATH": str(ROOT), **program.environment}
@@ -89,14 +86,20 @@ class Bench:
             sys.exit(f"{program.words} failed:\n{out}{err}")
         return out
 
-    def clear(self, warm_bytes=0):
+    def clear(self):
         shutil.rmtree(self.scratch / OUT, ignore_errors=True)
         os.sync()
-        # A virtual machine hands idle memory back to its host, and the next touch of it is slow.
-        if warm_bytes := min(warm_bytes, psutil.virtual_memory().free * 3 // 4):
-            with mmap.mmap(-1, warm_bytes, mmap.MAP_PRIVATE) as memory:
-                memory.madvise(mmap.MADV_HUGEPAGE)
-                memory[:: mmap.PAGESIZE] = bytes(len(range(0, warm_bytes, mmap.PAGESIZE)))
+
+    @contextlib.contextmanager
+    def ready_for(self, program, warm_bytes):
+        self.clear()
+        with kept_warm(warm_bytes):
+            # Last of all, because some systems drop idle files from the cache within a minute.
+            if program.imports:
+                self.output_of(Program([sys.executable, "-c", f"import {program.imports}"], program.environment))
+            for path in filter(Path.is_file, program.source.rglob("*") if program.source else ()):
+                path.read_bytes()
+            yield
 
     def seconds(self, program):
         began = time.perf_counter()
@@ -104,16 +107,14 @@ class Bench:
         return time.perf_counter() - began
 
     def undisturbed_seconds(self, program, warm_bytes):
-        """Repeats a short run from which a hypervisor stole time. Chooses by the share stolen, never by the result."""
+        """Repeats a run that lost time to a hypervisor or a disk. Chooses by the share lost, never by the result."""
         attempts = []
         while True:
-            program.cache_input()
-            self.clear(warm_bytes)
-            before = psutil.cpu_times().steal
-            seconds = self.seconds(program)
-            stolen = (psutil.cpu_times().steal - before) / (seconds * os.cpu_count())
-            attempts.append((stolen, seconds))
-            if stolen < _STOLEN_SHARE or len(attempts) == _ATTEMPTS or seconds > _LONG_SECONDS:
+            with self.ready_for(program, warm_bytes):
+                before, seconds, after = psutil.cpu_times(), self.seconds(program), psutil.cpu_times()
+            lost = (after.steal - before.steal + after.iowait - before.iowait) / (seconds * os.cpu_count())
+            attempts.append((lost, seconds))
+            if lost < _DISTURBED_SHARE or len(attempts) == _ATTEMPTS:
                 return min(attempts, key=lambda attempt: attempt[0])[1]
 
     def interleaved(self, programs, warm_bytes, runs=None):

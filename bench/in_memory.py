@@ -32,9 +32,10 @@ def stream(bench):
     times = {"fastbin.stream": Times(), "torchvision DataLoader": Times()}
     for _ in range(bench.runs):
         for name, took in times.items():
-            bench.clear(2 << 30)
-            words = [sys.executable, "-m", "bench.in_memory", name, bench.datasets.get("coco")]
-            took.append(float(bench.output_of(Program(words))))
+            source = bench.datasets.get("coco")
+            program = Program([sys.executable, "-m", "bench.in_memory", name, source], source=source)
+            with bench.ready_for(program, 2 << 30):
+                took.append(float(bench.output_of(program)))
     rows = [
         [name, f"{took:.2f}", f"{took.median / times['fastbin.stream'].median:.2f}"] for name, took in times.items()
     ]

@@ -81,8 +81,11 @@ def sustained(bench):
         return f"Not run: {count:,} images need more free disk."
     programs = {"fastbin": bench.fastbin("coco", count=count)}
     programs |= {t: bench.rival(m, "coco", count=count) for t, m in (("Tuned OpenCV", "opencv"), (_FLOOR, "floor"))}
-    times = bench.interleaved(programs, 0, runs=1)
-    rows = [
-        [name, f"{t[0]:.1f}", f"{count / t[0]:.0f}", f"{t[0] / times['fastbin'][0]:.2f}"] for name, t in times.items()
-    ]
+    times = {}
+    for name, program in programs.items():
+        with bench.ready_for(program, 0):
+            times[name] = bench.seconds(program)
+        print(f"  {name}: {times[name]:.1f} s", file=sys.stderr)
+    bench.clear()
+    rows = [[name, f"{t:.1f}", f"{count / t:.0f}", f"{t / times['fastbin']:.2f}"] for name, t in times.items()]
     return table([f"`coco`, {count:,} images", "Seconds", "Images/s", "Time / fastbin's"], rows)

@@ -23,7 +23,6 @@ def _samples(bench, job, program, *flags):
     """How often py-spy found the worker converting, and how often the main thread outside its wait for that."""
     profile = bench.scratch / "profile"
     spy = shutil.which("py-spy", path=os.path.dirname(sys.executable))
-    bench.clear(CACHE_BYTES[job])
     profile.unlink(missing_ok=True)
     words = [
         spy,
@@ -40,7 +39,8 @@ def _samples(bench, job, program, *flags):
         *program.words,
     ]
     # Its exit code says little: it often fails to reap a program that has ended well.
-    bench.start(Program(words), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait()
+    with bench.ready_for(program, CACHE_BYTES[job]):
+        bench.start(Program(words), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait()
     stacks = [line.rpartition(" ") for line in profile.read_text().splitlines()]
     # Other threads serve the main one, whose wait for them counts as its own time.
     in_threads = [(stack, int(count)) for stack, _, count in stacks if "worker (" in stack]
@@ -74,11 +74,9 @@ def serial(bench):
     for job, count in COUNTS.items():
         program = bench.fastbin(job, "--workers", 1)
         program = replace(program, words=[sys.executable, "-c", _AS_ON_MANY_CPUS, *program.words[len(FASTBIN) :]])
-        program.cache_input()
         work, alone = _samples(bench, job, program, "--idle")
         held, _ = _samples(bench, job, program, "--gil")
-        bench.clear(CACHE_BYTES[job])
-        seconds = bench.seconds(program)
+        seconds = bench.undisturbed_seconds(program, CACHE_BYTES[job])
         parallel = seconds * work / (work + alone)
         renaming = rename * count * (2 if job == "faces" else 1) / parallel
         bound = min(_WORKERS, 1 / max(held / work, renaming))
