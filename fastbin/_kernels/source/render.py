@@ -25,13 +25,20 @@ def _put(out: int, index: int, bits: int, item_bytes: int) -> None:
 
 
 @inline
-def _compute(values_address: int, part: int, levels: int, out: int, start: int, step: int, end: int) -> None:
-    """Values by arithmetic, for the vectors at start, start + step, ... Each constant has two parts."""
+def _term(terms: int, index: int, planar: bool) -> Any:
+    # A plane has one number in all lanes. Told so, the compiler keeps it in one register and not four.
+    at = terms + index * LANES * 4
+    return simd.all_floats(at) if planar else simd.load_floats(at)
+
+
+@inline
+def _compute(values_address: int, part: int, levels: int, out: int, start: int, end: int, planar: bool) -> None:
+    """Values by arithmetic, for the vectors from `start` that share their terms. Each constant has two parts."""
     values = values_at(values_address)
-    terms, size = values_address + part * TERMS * LANES * 4, LANES * 4
-    scale, scale_rest = simd.load_floats(terms), simd.load_floats(terms + size)
-    mean, mean_rest = simd.load_floats(terms + 2 * size), simd.load_floats(terms + 3 * size)
-    gain, gain_rest = simd.load_floats(terms + 4 * size), simd.load_floats(terms + 5 * size)
+    terms = values_address + part * TERMS * LANES * 4
+    scale, scale_rest = _term(terms, 0, planar), _term(terms, 1, planar)
+    mean, mean_rest = _term(terms, 2, planar), _term(terms, 3, planar)
+    gain, gain_rest = _term(terms, 4, planar), _term(terms, 5, planar)
     only_shift, item_bytes = values.form == SHIFT, values.item_bytes
     while start < end:
         x = simd.bytes_as_floats(levels + start)
@@ -47,7 +54,7 @@ def _compute(values_address: int, part: int, levels: int, out: int, start: int, 
             simd.store_floats(out + 4 * start, x)
         elif CONVERTS_HALVES:
             simd.store_halves(out + 2 * start, x)
-        start += step
+        start += LANES if planar else 3 * LANES
 
 
 @kernel
@@ -62,8 +69,11 @@ def _values(values_address: int, plane: int, levels: int, out: int, count: int) 
     period = 3 if values.interleaved else 1
     if values.form != LOOK_UP and (item_bytes == 4 or CONVERTS_HALVES):
         done = count & -LANES
-        for phase in range(period):
-            _compute(values_address, plane + phase, levels, out, phase * LANES, period * LANES, done)
+        if values.interleaved:
+            for phase in range(period):
+                _compute(values_address, phase, levels, out, phase * LANES, done, False)
+        else:
+            _compute(values_address, plane, levels, out, 0, done, True)
     for phase in range(period):
         index = done + phase
         table = values_address + _TABLE_OFFSET + (plane + index % period) * 256 * 4

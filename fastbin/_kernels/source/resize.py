@@ -12,7 +12,7 @@ import numpy as np
 from fastbin._kernels.records import LANES, OPENCV_LINEAR, ORDER_12_2, ORDER_13_0, PLACEMENT, VALUES, WORK_ROOM
 from fastbin._kernels.source import simd
 from fastbin._kernels.source.blend import blend, opencv_across, opencv_down
-from fastbin._kernels.source.jit import address_of, inline, ints_at, kernel, records_at
+from fastbin._kernels.source.jit import address_of, inline, ints_at, kernel, longs_at, records_at
 from fastbin._kernels.source.linux import memmove
 from fastbin._kernels.source.simd import TILE
 from fastbin._kernels.source.weights import FIRST, TAPS, WEIGHTS, fill_axis, most_taps
@@ -23,8 +23,9 @@ _FIELDS = (
     "pixels stride swap vertical_first depth interleaved",
     # The tables of both axes, and the bytes of a source row that the window needs.
     "across across_entry down down_entry span_start span_bytes",
-    # Buffers: vertically blended source rows, a strip on its side, one tile of output columns, one row.
-    "strip strip_stride columns tile levels",
+    # Buffers: vertically blended source rows, where a strip's rows begin, the strip on its side,
+    # one tile of output columns, one row.
+    "strip strip_stride addresses columns tile levels",
     # Rows that have been through the horizontal pass: `held` of them, from `first_held`.
     "rows row_stride plane_pixels first_held held",
 )
@@ -64,7 +65,8 @@ def lay_out(work: Any, sample: Any) -> int:
     work.across = address_of(work) + WORK_ROOM
     work.down = work.across + _odd_lines(place.columns * work.across_entry)
     work.strip = work.down + _odd_lines(place.rows * work.down_entry)
-    work.columns = work.strip + work.vertical_first * LANES * work.strip_stride
+    work.addresses = work.strip + work.vertical_first * LANES * work.strip_stride
+    work.columns = work.addresses + 8 * LANES
     work.tile = work.columns + LANES * work.strip_stride
     work.levels = work.tile + 3 * 2 * TILE * LANES
     work.rows = work.levels + work.row_stride
@@ -98,9 +100,12 @@ def _horizontal_pass(work: Any, source: int, stride: int, count: int, out: int) 
     """Resamples the span of `count` rows at `source` into LANES rows at `out`."""
     place = placement_at(work.placement)
     span, sideways, tile, depth = work.span_bytes, work.columns, work.tile, work.depth
+    addresses = work.addresses
+    for row in range(LANES):  # A short strip repeats its last row.
+        longs_at(addresses)[row] = source + min(row, count - 1) * stride
     for piece in range((span + TILE - 1) // TILE):
         start = min(piece * TILE, span - TILE)
-        simd.rows_to_columns(source + start, stride, count - 1, sideways + start * LANES)
+        simd.rows_to_columns(addresses, start, sideways + start * LANES)
 
     first_channel = sideways + (2 * work.swap - work.span_start) * LANES
     channel_step = -LANES if work.swap else LANES
@@ -109,8 +114,13 @@ def _horizontal_pass(work: Any, source: int, stride: int, count: int, out: int) 
     columns, row_stride = place.columns, work.row_stride
     entry_step = -work.across_entry if place.flip else work.across_entry
     entry = work.across + place.flip * (columns - 1) * work.across_entry
+    # The CPU cannot follow LANES rows at once, so each column fetches some cache lines of the image's next strip.
+    next_strip, lines = source + count * stride, 0 if work.vertical_first else LANES * stride // (64 * columns) + 1
     for piece in range((columns + TILE - 1) // TILE):
         for x in range(min(TILE, columns - piece * TILE)):
+            for _ in range(lines):
+                simd.prefetch_to_read(next_strip)
+                next_strip += 64
             taps = first_channel + ints_at(entry)[FIRST] * 3 * LANES
             if depth == 1:
                 blend(entry, taps, 3 * LANES, channel_step, tile + x * pixel_step, plane_step, 3)

@@ -67,7 +67,8 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
 
 
 def _broadcast(builder: Any, scalar: Any, vector_ir: Any) -> Any:
-    lane = builder.insert_element(vector_ir(ir.Undefined), builder.trunc(scalar, vector_ir.element), scalar.type(0))
+    element = builder.trunc(scalar, vector_ir.element) if scalar.type != vector_ir.element else scalar
+    lane = builder.insert_element(vector_ir(ir.Undefined), element, ir.IntType(32)(0))
     return _shuffle(builder, lane, lane, [0] * LANES)
 
 
@@ -111,6 +112,7 @@ store_floats = _operation(types.none, _ADDRESS, F32)(_store)
 bytes_as_shorts = _operation(I16, _ADDRESS)(lambda b, at: b.zext(_load(b, at, U8.ir), I16.ir))
 bytes_as_ints = _operation(I32, _ADDRESS)(lambda b, at: b.zext(_load(b, at, U8.ir), I32.ir))
 bytes_as_floats = _operation(F32, _ADDRESS)(lambda b, at: b.uitofp(_load(b, at, U8.ir), F32.ir))
+all_floats = _operation(F32, _ADDRESS)(lambda b, at: _broadcast(b, _load(b, at, F32.ir.element), F32.ir))
 all_ints = _operation(I32, types.int64)(lambda b, value: _broadcast(b, value, I32.ir))
 low_bytes = _operation(U8, I16)(lambda b, shorts: b.trunc(shorts, U8.ir))
 
@@ -142,14 +144,17 @@ def store_halves(builder: Any, address: Any, floats: Any) -> None:
     _store(builder, address, builder.fptrunc(floats, ir.VectorType(ir.HalfType(), LANES)))
 
 
-@_operation(types.none, _ADDRESS)
-def prefetch_to_write(builder: Any, address: Any) -> None:
-    """Only a hint, so any address will do."""
+def _prefetch(builder: Any, address: Any, to_write: bool, locality: int) -> None:
+    """Only a hint, so any address will do. Locality 3 asks for the L1 cache, 2 for the L2."""
     pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
     function = builder.module.declare_intrinsic(
         "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, *[word] * 3])
     )
-    builder.call(function, [builder.inttoptr(address, pointer), word(1), word(3), word(1)])
+    builder.call(function, [builder.inttoptr(address, pointer), word(int(to_write)), word(locality), word(1)])
+
+
+prefetch_to_write = _operation(types.none, _ADDRESS)(lambda b, at: _prefetch(b, at, to_write=True, locality=3))
+prefetch_to_read = _operation(types.none, _ADDRESS)(lambda b, at: _prefetch(b, at, to_write=False, locality=2))
 
 
 def _transpose(builder: Any, vectors: list[Any]) -> list[Any]:
@@ -166,15 +171,15 @@ def _transpose(builder: Any, vectors: list[Any]) -> list[Any]:
     return vectors
 
 
-@_operation(types.none, _ADDRESS, types.int64, types.int64, _ADDRESS)
-def rows_to_columns(builder: Any, rows: Any, stride: Any, last_row: Any, columns: Any) -> None:
-    """TILE bytes of LANES rows to TILE vectors. Rows past `last_row` repeat it and are not read."""
+@_operation(types.none, _ADDRESS, types.int64, _ADDRESS)
+def rows_to_columns(builder: Any, rows: Any, start: Any, columns: Any) -> None:
+    """TILE bytes from `start` of LANES rows to TILE vectors. `rows` is a table of the rows' addresses."""
 
-    def row(index: Any) -> Any:
-        index = builder.select(builder.icmp_signed("<", index, last_row), index, last_row)
-        return _load(builder, builder.add(rows, builder.mul(index, stride)), ir.VectorType(ir.IntType(8), TILE))
+    def row(index: int) -> Any:
+        address = _load(builder, builder.add(rows, rows.type(8 * index)), rows.type)
+        return _load(builder, builder.add(address, start), ir.VectorType(ir.IntType(8), TILE))
 
-    pairs = [_shuffle(builder, row(rows.type(i)), row(rows.type(i + TILE)), range(LANES)) for i in range(TILE)]
+    pairs = [_shuffle(builder, row(i), row(i + TILE), range(LANES)) for i in range(TILE)]
     for index, column in enumerate(_transpose(builder, pairs)):
         _store(builder, builder.add(columns, columns.type(index * LANES)), column)
 
