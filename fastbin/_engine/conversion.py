@@ -17,7 +17,7 @@ from fastbin._engine.refusals import check_job, warnings_about
 from fastbin._engine.resources import usable_cpus
 from fastbin._engine.selection import Selection
 from fastbin._engine.settling import Outcome, settle
-from fastbin._engine.survey import Survey
+from fastbin._engine.survey import Current, Survey
 from fastbin._errors import FastbinError
 from fastbin._output import folder, writers
 from fastbin._output.durable import Flush
@@ -73,11 +73,12 @@ class Conversion:
     def _assess(self) -> None:
         job, options, survey = self._job, self._options, Survey.of(self._job.folder)
         _, same_job = earlier_job(job, self._manifest, protect=bool(survey.on_disk) and not options.overwrite)
-        self._pending = self._selection.lacking(survey.current(job) if same_job else {}, anew=options.overwrite)
+        current = survey.current(job) if same_job else Current.nothing(job)
+        self._pending = self._selection.lacking(current.held, anew=options.overwrite)
         self._images = self._selection.images_in(self._pending)
         self._needed = space.needed_bytes(job, self._pending, self._images, precise=options.dry_run)
-        replaced = {job.files[file] for file in self._pending}.union(() if same_job else survey.own)
-        space.check_space(job, self._images, self._needed, survey.on_disk.keys() & replaced)
+        replaced = survey.on_disk.keys() & map(job.files.__getitem__, self._pending)
+        space.check_space(job, self._images, self._needed, replaced if same_job else replaced | survey.own.keys())
 
     def run(self, progress: Progress | None = None) -> Report:
         job, options = self._job, self._options

@@ -19,6 +19,7 @@ from fastbin._kernels.calls import Files
 from fastbin._kernels.records import SAMPLE, TARGET
 from fastbin._output import writers
 from fastbin._output.folder import make_folder, opened
+from fastbin._output.history import spans
 from fastbin._output.journal import Journal
 from fastbin._recipe.geometry import mapping
 from fastbin._recipe.recipe import ITEM_BYTES, tensor_shape
@@ -172,7 +173,7 @@ class Production:
     def _commit(self, files: np.ndarray) -> None:
         dataset, folder, counts = self._job.dataset, self._workspace, self._members[files]
         names = [self._job.files[file] for file in files.tolist()]
-        indices = np.arange(counts.sum()) + (files * self._per_file - (counts.cumsum() - counts)).repeat(counts)
+        indices = spans(files * self._per_file, counts)
         members = indices.tolist()
         labels = [dataset.labels[index] for index in members] if dataset.labels else []
         partial = Files([self._partial_names[file] for file in files.tolist()])

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from fastbin._engine.job import Job, Options
-from fastbin._output.journal import Record
 
 
 class Selection:
@@ -21,12 +22,8 @@ class Selection:
         last, in_last = divmod(self.samples, self._per_file)
         return len(files) * self._per_file - (self._per_file - in_last if last in files else 0)
 
-    def lacking(self, current: dict[int, Record], anew: bool = False) -> list[int]:
+    def lacking(self, held: np.ndarray, anew: bool = False) -> list[int]:
         """The files to be written. Even `anew` spares a batch that holds more than the limit would give it."""
-        lacking = []
-        for file in self.files:
-            held = len(current[file].sources) if file in current else 0
-            wanted = min(self._per_file, self.samples - file * self._per_file)
-            if held < wanted or (anew and held == wanted):
-                lacking.append(file)
-        return lacking
+        files = np.array(self.files, np.int64)
+        wanted = np.minimum(self.samples - files * self._per_file, self._per_file)
+        return files[held[files] <= wanted if anew else held[files] < wanted].tolist()

@@ -1,5 +1,6 @@
 """Ends a run: judges by what is on the disk now, removes what is stale, and writes the sidecars."""
 
+import itertools
 import logging
 from typing import NamedTuple
 
@@ -7,10 +8,10 @@ from fastbin._engine.claiming import remove_tensors
 from fastbin._engine.job import Failure, Job
 from fastbin._engine.loading import check_source
 from fastbin._engine.selection import Selection
-from fastbin._engine.survey import Survey, relabelled
+from fastbin._engine.survey import Current, Survey
 from fastbin._output import folder
 from fastbin._output.durable import write_atomically
-from fastbin._output.journal import Journal, Record
+from fastbin._output.journal import Journal
 from fastbin._output.naming import tensor_names
 from fastbin._output.sidecars import Contents
 
@@ -29,12 +30,10 @@ def settle(job: Job, selection: Selection, journal: Journal, errors: dict[int, s
     check_source(job.dataset)
     survey = Survey.of(job.folder)
     current = survey.current(job)
-    if changed := relabelled(job, current):
-        journal.restate(list(changed.values()))
-        current |= changed
-    lacking, failures = _failures(job, selection.lacking(current), errors)
-    for file in lacking:
-        current.pop(file, None)
+    if len(current.relabelled):
+        journal.restate(survey.with_new_labels(job, current.relabelled))
+    lacking, failures = _failures(job, selection.lacking(current.held), errors)
+    current.held[lacking] = 0
 
     wanted = set(job.files).difference(job.files[file] for file in lacking)
     stale = sorted(survey.own.keys() - wanted)
@@ -42,7 +41,7 @@ def settle(job: Job, selection: Selection, journal: Journal, errors: dict[int, s
         remove_tensors(job, stale)
     else:
         # A shard leaves the rest of the job to its neighbours; past a limit, nobody will come.
-        unchecked = set() if selection.is_shard else wanted.difference(record.name for record in current.values())
+        unchecked = set() if selection.is_shard else wanted.difference(itertools.compress(job.files, current.held))
         if left := sorted({*stale, *(unchecked & survey.on_disk.keys())}):
             _warn_about(job, left, "stale; a run without --limit and --shard mends that")
     foreign = sorted(survey.on_disk.keys() - wanted - survey.own.keys())
@@ -57,7 +56,7 @@ def settle(job: Job, selection: Selection, journal: Journal, errors: dict[int, s
         )
 
     _write_sidecars(job, selection, current, sync)
-    if not changed and len(folder.sweep(job.folder)) == 1:
+    if not len(current.relabelled) and len(folder.sweep(job.folder)) == 1:
         journal.close()
         survey.history.compact(list(survey.own.values()))
     return Outcome(lacking, tuple(failures), tuple(foreign), len(stale) if selection.is_whole_job else 0)
@@ -80,10 +79,12 @@ def _warn_about(job: Job, names: list[str], state: str) -> None:
     _log.warning("%d tensor file(s) in %s (%s) are %s", len(names), job.output, listed, state)
 
 
-def _write_sidecars(job: Job, selection: Selection, current: dict[int, Record], sync: bool) -> None:
-    last = max(current, default=None)
-    reached = 0 if last is None else last * job.packing.per_file + len(current[last].sources)
-    present, extent = list(current.values()), max(selection.samples, reached)
-    contents = Contents(job.output, job.recipe, job.packing, job.dataset, present, extent)
+def _write_sidecars(job: Job, selection: Selection, current: Current, sync: bool) -> None:
+    present = current.held.nonzero()[0]
+    reached = int(present[-1] * job.packing.per_file + current.held[present[-1]]) if len(present) else 0
+    extent = max(selection.samples, reached)
+    contents = Contents(
+        job.output, job.recipe, job.packing, job.dataset, job.files, current.held, current.sizes, extent
+    )
     for sidecar in job.sidecars:
         write_atomically(sidecar.path, sidecar.content(contents), sync)

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,67 +12,83 @@ from fastbin._engine.loading import stamps_of
 from fastbin._engine.threads import map_pieces
 from fastbin._kernels.calls import Files
 from fastbin._output.folder import opened
-from fastbin._output.journal import History, Record
+from fastbin._output.history import History, objects, positions, spans
 from fastbin._output.naming import tensor_names
+
+
+class Current(NamedTuple):
+    """The job's files that are right. A batch that `--limit` cut short counts, with its fewer members."""
+
+    held: np.ndarray  # Per file, how many images it holds; 0 unless it is right.
+    sizes: np.ndarray  # Per image, its width and height, if a right file holds it.
+    relabelled: np.ndarray  # Those of the right files whose record has another label than the job.
+
+    @classmethod
+    def nothing(cls, job: Job) -> "Current":
+        sizes = np.zeros((len(job.dataset.names), 2), np.int64)
+        return cls(np.zeros(len(job.files), np.int64), sizes, np.zeros(0, np.int64))
 
 
 @dataclass
 class Survey:
     history: History
-    on_disk: dict[str, tuple[int, int]]  # Size and time of every tensor file.
-    own: dict[str, Record]  # Those that are as fastbin wrote them, for whatever job.
+    on_disk: dict[str, int]  # Every tensor file, numbered.
+    own: dict[str, int]  # The record of those that are as fastbin wrote them, for whatever job.
 
     @classmethod
     def of(cls, folder: Path) -> "Survey":
         names = tensor_names(folder)
-        on_disk = {}
-        if names:
-            status = _status(folder, names)
-            on_disk = dict(zip(names, zip(status["size"].tolist(), status["mtime"].tolist(), strict=True), strict=True))
+        if not names:
+            return cls(History(folder), {}, {})
+        on_disk, status = dict(zip(names, itertools.count())), _status(folder, names)
         # Read second: a run beside ours records a file before it appears.
         history = History(folder)
-        return cls(history, on_disk, history.matching(on_disk))
+        return cls(history, on_disk, history.matching(on_disk, status["size"], status["mtime"]))
 
-    def current(self, job: Job) -> dict[int, Record]:
-        """The job's files that are right. A batch that `--limit` cut short counts, with its fewer members."""
+    def current(self, job: Job) -> Current:
+        held, sizes, relabelled = Current.nothing(job)
         if not self.own:
-            return {}
-        dataset, per_file = job.dataset, job.packing.per_file
-        names, labels, stamps = dataset.names, dataset.labels or [], _source_stamps(job)
-        # Labels are no part of a lone image's tensor; see `relabelled`.
-        any_labels, label_folder = job.packing.batch_size is None, job.label_folder
-        current = {}
-        for file, name in enumerate(job.files):
-            record = self.own.get(name)
-            if record and record.trusted and len(record.sources) <= per_file:
-                start = file * per_file
-                end = start + len(record.sources)
-                if (
-                    record.sources == names[start:end]
-                    and record.stamps == stamps[3 * start : 3 * end]
-                    and (any_labels or record.labels == labels[start:end])
-                ):
-                    current[file] = record
-        return _with_label_files(current, label_folder) if label_folder else current
+            return Current(held, sizes, relabelled)
+        dataset, history, per_file = job.dataset, self.history, job.packing.per_file
+        records, room = positions(job.files, self.own), len(dataset.names) - np.arange(len(held)) * per_file
+        fitting = (records >= 0) & history.trusted[records] & (history.counts[records] <= np.minimum(room, per_file))
+        held[fitting] = history.counts[records[fitting]]
+
+        images, recorded = _images_in(held, per_file), history.images_of(records[fitting])
+        sizes[images] = history.sizes[recorded]
+        changed = history.sources[recorded] != objects(dataset.names)[images]
+        changed |= (history.stamps[recorded] != _source_stamps(job)[images]).any(axis=1)
+        other_label = history.labels[recorded] != _labels(job)[images]
+        # A label is no part of a lone image's tensor, so a new one needs only a new record.
+        if job.packing.batch_size is None:
+            relabelled = images[other_label & ~changed]
+        else:
+            changed |= other_label
+        held[images[changed] // per_file] = 0
+        if job.label_folder:
+            held[_wrong_label_files(job, held, job.label_folder)] = 0
+        return Current(held, sizes, relabelled)
+
+    def with_new_labels(self, job: Job, files: np.ndarray) -> list[dict]:
+        """Journal lines that give these single-image files the job's labels."""
+        records = positions(job.files, self.own)[files]
+        self.history.labels[self.history.images_of(records)] = _labels(job)[files]
+        return list(self.history.tables_of(records))
 
 
-def relabelled(job: Job, current: dict[int, Record]) -> dict[int, Record]:
-    """New records for the single-image files whose label has changed."""
-    labels = job.dataset.labels or []
-    if job.packing.batch_size is not None:
-        return {}
-    return {
-        file: record._replace(labels=labels[file : file + 1])
-        for file, record in current.items()
-        if record.labels != labels[file : file + 1]
-    }
+def _images_in(held: np.ndarray, per_file: int) -> np.ndarray:
+    return spans(np.arange(len(held)) * per_file, held)
 
 
-def _source_stamps(job: Job) -> list[int]:
+def _labels(job: Job) -> np.ndarray:
+    return objects(job.dataset.labels or [None] * len(job.dataset.names))
+
+
+def _source_stamps(job: Job) -> np.ndarray:
     dataset = job.dataset
     if dataset.pixels is not None:
-        return list(dataset.stamp) * len(dataset.names)
-    return stamps_of(_status(dataset.root, dataset.names)).ravel().tolist()
+        return np.tile(dataset.stamp, (len(dataset.names), 1))
+    return stamps_of(_status(dataset.root, dataset.names))
 
 
 def _status(folder: str | Path, names: list[str]) -> np.ndarray:
@@ -79,23 +96,20 @@ def _status(folder: str | Path, names: list[str]) -> np.ndarray:
         return np.concatenate(map_pieces(lambda piece: Files(piece).stat(descriptor), names))
 
 
-def _with_label_files(current: dict[int, Record], folder: Path) -> dict[int, Record]:
+def _wrong_label_files(job: Job, held: np.ndarray, folder: Path) -> list[int]:
     """Label files are so small that their content is the check."""
-    if not current or not folder.is_dir():
-        return {}
+    files, labels = held.nonzero()[0].tolist(), np.array(job.dataset.labels, "<i8")
+    if not files or not folder.is_dir():
+        return files
+
+    def wrong(piece: list[int]) -> list[int]:
+        wanted = labels[spans(np.array(piece) * job.packing.per_file, held[piece])]
+        label_files, found = Files([job.files[file] for file in piece]), np.zeros_like(wanted)
+        label_files.read(descriptor, 0, found.ctypes.data, found.nbytes)
+        read = (label_files.records["start"] >= 0) & (label_files.records["size"] == 8 * held[piece])
+        if read.all() and np.array_equal(found, wanted):
+            return []
+        return piece if len(piece) == 1 else wrong(piece[: len(piece) // 2]) + wrong(piece[len(piece) // 2 :])
+
     with opened(folder) as descriptor:
-        verdicts = map_pieces(lambda piece: _labels_are_right(piece, descriptor), list(current.values()))
-    return dict(itertools.compress(current.items(), itertools.chain(*verdicts)))
-
-
-def _labels_are_right(records: list[Record], folder: int) -> list[bool]:
-    wanted = np.array([label for record in records for label in record.labels], "<i8").tobytes()
-    files, found = Files([record.name for record in records]), np.zeros(2 * len(wanted), np.uint8)
-    verdicts, start, end = [], 0, 0
-    while end < len(records):
-        first, end = end, files.read(folder, end, found.ctypes.data, len(found))
-        content, places = found.tobytes(), files.records[["start", "size"]][first:end].tolist()
-        for record, (at, size) in zip(records[first:end], places, strict=True):
-            start, expected = (start + 8 * len(record.labels), wanted[start : start + 8 * len(record.labels)])
-            verdicts.append(at >= 0 and content[at : at + size] == expected)
-    return verdicts
+        return list(itertools.chain(*map_pieces(wrong, files)))

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from fastbin._output.journal import Record
+import numpy as np
+
 from fastbin._output.naming import Packing
 from fastbin._recipe.geometry import fixed_size, mapping
 from fastbin._recipe.recipe import Recipe
@@ -25,20 +26,27 @@ class Contents:
     recipe: Recipe
     packing: Packing
     dataset: Dataset
-    present: list[Record]  # In the dataset's order.
+    files: list[str]
+    held: np.ndarray  # How many images each file holds; 0 if it is missing.
+    sizes: np.ndarray  # The width and height of each image that a file holds.
     extent: int  # How many of the dataset's images the files are meant to cover, failed ones included.
 
-    def path(self, record: Record) -> str:
-        return self.folder + record.name if self.folder.endswith("/") else f"{self.folder}/{record.name}"
+    def path(self, name: str) -> str:
+        return self.folder + name if self.folder.endswith("/") else f"{self.folder}/{name}"
 
-    def by_name(self) -> list[Record]:
-        return self.present if self.packing.names == "index" else sorted(self.present, key=lambda r: r.name)
+    def by_name(self) -> Iterator[tuple[str, range]]:
+        """The files that are there, each with its images."""
+        per_file, held, present = self.packing.per_file, self.held.tolist(), self.held.nonzero()[0].tolist()
+        if self.packing.names != "index":
+            present.sort(key=self.files.__getitem__)
+        return ((self.files[file], range(file * per_file, file * per_file + held[file])) for file in present)
 
     def batches(self) -> Iterator[range]:
         """Each numbered file's images: those that it holds or, if it is missing, is meant to."""
-        held = {record.name: len(record.sources) for record in self.present}
-        for file in range(self.packing.file_count(self.extent)):
-            yield self.packing.members(file, self.extent)[: held.get(f"{file}.{self.packing.format}")]
+        held = self.held[: self.packing.file_count(self.extent)]
+        starts = np.arange(len(held)) * self.packing.per_file
+        ends = np.minimum(starts + np.where(held, held, self.packing.per_file), self.extent)
+        return map(range, starts.tolist(), ends.tolist())
 
 
 @dataclass(frozen=True)
@@ -47,23 +55,24 @@ class Sidecar:
     lines: Callable[[Contents], Iterator[str]]
 
     def content(self, contents: Contents) -> bytes:
-        return os.fsencode("".join(f"{line}\n" for line in self.lines(contents)))
+        return os.fsencode("\n".join([*self.lines(contents), ""]))
 
 
 def info(contents: Contents) -> Iterator[str]:
     steps = contents.recipe.steps
     fixed = fixed_size(steps)
-    for index, record in enumerate(contents.by_name()):
-        width, height = fixed or mapping(steps, *record.sizes[:2]).size
-        yield f"{index} {contents.path(record)} {width} {height}"
+    for index, (name, images) in enumerate(contents.by_name()):
+        width, height = fixed or mapping(steps, *contents.sizes[images[0]].tolist()).size
+        yield f"{index} {contents.path(name)} {width} {height}"
 
 
 def paths(contents: Contents) -> Iterator[str]:
-    return map(contents.path, contents.by_name())
+    return (contents.path(name) for name, _ in contents.by_name())
 
 
 def named_labels(contents: Contents) -> Iterator[str]:
-    return (" ".join([record.name, *map(str, record.labels)]) for record in contents.by_name())
+    labels = [str(label) for label in contents.dataset.labels or ()]
+    return (" ".join([name, *labels[images.start : images.stop]]) for name, images in contents.by_name())
 
 
 def batch_labels(contents: Contents) -> Iterator[str]:
@@ -73,10 +82,10 @@ def batch_labels(contents: Contents) -> Iterator[str]:
 
 
 def geometry(contents: Contents) -> Iterator[str]:
-    for record in contents.by_name():
-        for slot, image in enumerate(record.sources):
-            width, height = record.sizes[2 * slot : 2 * slot + 2]
-            row = {"file": record.name, "slot": slot, "image": image, "image_width": width, "image_height": height}
+    for name, images in contents.by_name():
+        for slot, index in enumerate(images):
+            image, (width, height) = contents.dataset.names[index], contents.sizes[index].tolist()
+            row = {"file": name, "slot": slot, "image": image, "image_width": width, "image_height": height}
             yield json.dumps(row | asdict(mapping(contents.recipe.steps, width, height)))
 
 
