@@ -5,18 +5,12 @@ import shutil
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 from bench.datasets import COUNTS
-from bench.harness import CACHE_BYTES, FASTBIN, Program, table
+from bench.harness import CACHE_BYTES, Program, table
 
 _RATE = 1000
 _WORKERS = 32
-# The size of a group of images, and with it the GIL's share, depends on the number of CPUs.
-_AS_ON_MANY_CPUS = (
-    f"import fastbin._engine.resources as r; r.usable_cpus = lambda: {_WORKERS}; "
-    "import fastbin._cli; fastbin._cli.run_as_program()"
-)
 
 
 def _samples(bench, job, program, *flags):
@@ -73,7 +67,6 @@ def serial(bench):
     rename, rows = _rename_seconds(bench), []
     for job, count in COUNTS.items():
         program = bench.fastbin(job, "--workers", 1)
-        program = replace(program, words=[sys.executable, "-c", _AS_ON_MANY_CPUS, *program.words[len(FASTBIN) :]])
         work, alone = _samples(bench, job, program, "--idle")
         held, _ = _samples(bench, job, program, "--gil")
         seconds = bench.undisturbed_seconds(program, CACHE_BYTES[job])

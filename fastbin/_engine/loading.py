@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from fastbin._decode import check_pixels, decode, decode_plain, header_size, plain_kinds
-from fastbin._engine.resources import memory_budget, usable_cpus
+from fastbin._engine.resources import memory_budget
 from fastbin._errors import FastbinError, ImageError
 from fastbin._kernels import calls
 from fastbin._kernels.records import SAMPLE, UNUSUAL
@@ -25,9 +25,7 @@ from fastbin._transform import Transform
 _T = TypeVar("_T")
 _Read = tuple[int, Any, tuple[int, ...]]  # A sample's index, its content if that was read, and its FILE record.
 _READ_BYTES = 2 << 20
-_GROUP_PIXELS = 2 << 20
-# A small group is still in the cache when the kernel reads it; a large one spares the GIL, which all CPUs share.
-_GROUP_PIXELS_PER_CPU = 64 << 10
+_GROUP_PIXELS = 2 << 20  # Smaller groups would stay in the cache, but lose as much again to the GIL.
 _LARGE_PIXELS = 1 << 20  # From here on, an image is decoded alone and within the memory budget.
 _BYTES_PER_PIXEL = 14  # The peak of the Pillow route: its image, the RGB copy, and two copies for NumPy.
 
@@ -57,7 +55,6 @@ class Loader:
         self._decoder = transform.recipe.decoder
         self._plain_kinds = plain_kinds(self._decoder)
         self._budget = memory_budget()
-        self._group_pixels = min(usable_cpus() * _GROUP_PIXELS_PER_CPU, _GROUP_PIXELS)
 
     def load(self, indices: Sequence[int], consume: Consumer, errors: dict[int, str]) -> np.ndarray:
         """Feeds the samples to `consume` in order, or notes their errors. Returns each one's stamp."""
@@ -88,7 +85,7 @@ class Loader:
             _, error, size, _, _, start, kind, width, height = file
             content = buffer[start : start + size] if start >= 0 else None
             together = not error and kind in self._plain_kinds and width * height <= _LARGE_PIXELS
-            if run and (not together or pixels + width * height > self._group_pixels):
+            if run and (not together or pixels + width * height > _GROUP_PIXELS):
                 yield run, True
                 run, pixels = [], 0
             if together:

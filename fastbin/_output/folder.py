@@ -8,12 +8,14 @@ import socket
 import time
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fastbin._output.journal import this_boot
 from fastbin._output.manifest import HIDDEN
 
 _IDLE_SECONDS = 600
+_REMOVERS = 64
 
 
 def make_folder(path: Path) -> None:
@@ -64,10 +66,23 @@ def workspace(folder: Path, cut: int) -> Iterator[Path]:
         with locked(path / "lock"):
             yield path
     finally:
+        _remove_empty_subfolders(path)
         for _ in range(5):  # A worker that was slow to stop may add a file.
             shutil.rmtree(path, ignore_errors=True)
             if not path.exists():
                 break
+
+
+def _remove_empty_subfolders(run: Path) -> None:
+    """Side by side, because freeing a folder's block can wait for a disk that is busy with the tensors."""
+
+    def remove(subfolder: str) -> None:
+        # Held open, it is freed on closing and not under its parent's lock.
+        with contextlib.suppress(OSError), opened(subfolder):
+            os.rmdir(subfolder)
+
+    with contextlib.suppress(RuntimeError), ThreadPoolExecutor(_REMOVERS) as pool:  # If no thread can be had.
+        pool.map(remove, [folder for folder, inner, files in os.walk(run) if not inner and not files])
 
 
 def sweep(folder: Path) -> list[int]:
