@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import io
 import os
+import resource
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -55,6 +56,7 @@ class Loader:
         self._decoder = transform.recipe.decoder
         self._plain_kinds = plain_kinds(self._decoder)
         self._budget = memory_budget()
+        self._from_disk = False
 
     def load(self, indices: Sequence[int], consume: Consumer, errors: dict[int, str]) -> np.ndarray:
         """Feeds the samples to `consume` in order, or notes their errors. Returns each one's stamp."""
@@ -64,7 +66,9 @@ class Loader:
         names = self._dataset.names
         files = calls.Files([names[index] for index in indices])
         buffer, address = calls.thread_buffer("read", _READ_BYTES)
-        end = 0
+        end, blocks_before = 0, _blocks_read()
+        if self._from_disk:  # Then the disk can fetch all these files while the first ones are decoded.
+            files.request(self._root, _READ_BYTES)
         while end < len(indices) and not self._stop[0]:
             first, end = end, files.read(self._root, end, address, _READ_BYTES)
             read = list(zip(indices[first:end], files.records[first:end].tolist(), strict=True))
@@ -75,6 +79,7 @@ class Loader:
                 decoded = decode_plain([content for _, content, _ in run], self._decoder) if together else [None]
                 self._consume_run(run, decoded, consume, errors)
                 del decoded
+        self._from_disk = _blocks_read() > blocks_before
         return stamps_of(files.records)
 
     def _runs(self, read: list[tuple[int, tuple[int, ...]]], buffer: np.ndarray) -> Iterator[tuple[list[_Read], bool]]:
@@ -173,6 +178,10 @@ class Loader:
             for index, image in zip(indices, pixels, strict=True):
                 self._add(group, index, image, False)
         consume(group)
+
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
 
 
 def _handed_over(group: Group, consume: Consumer) -> Group:

@@ -72,6 +72,9 @@ class Files:
         function("stat_files", 3)(folder, self._address, len(self.records))
         return self.records
 
+    def request(self, folder: int, most_bytes: int) -> None:
+        function("request_files", 4)(folder, self._address, len(self.records), most_bytes)
+
     def read(self, folder: int, first: int, buffer: int, capacity: int) -> int:
         """Reads from file `first` on until the buffer is full. Returns where it stopped."""
         address, count = self._address + first * FILE.itemsize, len(self.records) - first

@@ -69,6 +69,17 @@ def read_files(folder: int, files: int, count: int, buffer: int, capacity: int) 
 
 
 @entry_point
+def request_files(folder: int, files: int, count: int, most_bytes: int) -> int:
+    """Asks for the files to be brought into the page cache, and does not wait. Reading reports any error."""
+    for index in range(count):
+        descriptor = linux.call(linux.OPENAT, folder, file_at(files, index).name, _OPEN_TO_READ, 0)
+        if descriptor >= 0:
+            linux.call(linux.FADVISE, descriptor, 0, most_bytes, os.POSIX_FADV_WILLNEED)
+            linux.call(linux.CLOSE, descriptor)
+    return 0
+
+
+@entry_point
 def probe_file(file: int, content: int) -> int:
     probe(file_at(file), content)
     return 0

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 _COLUMN = ("x86_64", "aarch64").index(platform.machine())
 READ, PWRITE, CLOSE = ((0, 18, 3), (63, 68, 57))[_COLUMN]
 OPENAT, FSTAT, FSTATAT, RENAMEAT = ((257, 5, 262, 264), (56, 80, 79, 38))[_COLUMN]
-FTRUNCATE, FALLOCATE = ((77, 285), (46, 47))[_COLUMN]
+FTRUNCATE, FALLOCATE, FADVISE = ((77, 285, 221), (46, 47, 223))[_COLUMN]
 MMAP, MUNMAP, MADVISE = ((9, 11, 28), (222, 215, 233))[_COLUMN]
 
 # `struct stat`: the mode as an index of int32, the others as indices of int64.
