@@ -14,6 +14,7 @@ import pytest
 
 import fastbin
 from fastbin._engine import loading, resources, space
+from fastbin._kernels import calls
 from tests.support import digests, finish, images, leftovers, python, save, start, tensors, wait_until
 
 JOB = ["convert", "in", "out", "--preset", "retinamask", "--size", "256", "--batch-size", "3", "--info-file", "info"]
@@ -200,3 +201,22 @@ def test_many_workers_on_large_images_stay_within_the_budget(here, monkeypatch):
     monkeypatch.setattr(loading, "memory_budget", lambda: resources.MemoryBudget(60_000_000))
     assert fastbin.convert("in", "out", "bit", workers=12).converted == 12
     assert max(most) == 2 and tensors("out")["0.bin"] == fastbin.preset("bit")(original).tobytes()
+
+
+def test_files_that_come_from_the_disk_are_asked_for_ahead_whatever_they_are(cli, wanted, monkeypatch):
+    requests, request = [], calls.Files.request
+    monkeypatch.setattr(calls.Files, "request", lambda *arguments: requests.append(request(*arguments)))
+    monkeypatch.setattr(loading, "_blocks_read", lambda: 0)
+    assert (cli(JOB).code, requests) == (0, [])
+
+    monkeypatch.setattr(loading, "_blocks_read", time.monotonic_ns)
+    Path("in/398.jpg").unlink()
+    os.mkfifo("in/398.jpg")
+    Path("in/399.jpg").unlink()
+    Path("in/399.jpg").symlink_to("nowhere")
+    result = cli(JOB, "--overwrite")
+    assert requests
+    assert result.code == 1
+    assert "398.jpg: not a regular file" in result.err
+    assert "399.jpg: the file is missing" in result.err
+    assert digests("out") == {name: digest for name, digest in wanted[0].items() if name not in ("132.bin", "133.bin")}
