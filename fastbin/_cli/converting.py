@@ -91,6 +91,9 @@ def tuned_process() -> Iterator[None]:
             warnings.filterwarnings("ignore", module="PIL")
             yield
     finally:
+        # Makes all objects old without looking at them; the usual threshold would start a walk through them all.
+        gc.freeze()
+        gc.unfreeze()
         gc.set_threshold(*thresholds)
 
 
