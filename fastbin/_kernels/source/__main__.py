@@ -1,15 +1,16 @@
 """Compiles the kernels and prints a marshalled list of object files, or with `--assembly` their text."""
 
 import contextlib
-import gc
 import marshal
 import multiprocessing
+import os
 import sys
 
 import llvmlite.binding as llvm
 import numba
 
 from fastbin._kernels.source import target
+from fastbin._kernels.source.haste import hasten_numba
 from fastbin._kernels.source.jit import ENTRY_POINTS
 from fastbin._kernels.source.linux import cached, direct, files  # noqa: F401  (importing registers the entry points)
 from fastbin._kernels.source.pixel import floats  # noqa: F401
@@ -40,7 +41,7 @@ def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
 def _compiled(number: int) -> bytes:
     function = ENTRY_POINTS[number]
     words = [numba.int64] * function.__code__.co_argcount
-    compiled = numba.cfunc(numba.int64(*words), error_model="numpy", _nrt=False)(function)
+    compiled = numba.cfunc(numba.int64(*words), error_model="numpy", _nrt=False, no_rewrites=True)(function)
     module = llvm.parse_assembly(compiled.inspect_llvm())
     for value in (*module.functions, *module.global_variables):
         if value.name == compiled.native_name:
@@ -57,20 +58,8 @@ def _compiled(number: int) -> bytes:
     return machine.emit_assembly(module).encode() if "--assembly" in sys.argv else machine.emit_object(module)
 
 
-def _leave_machine_code_to_us() -> None:
-    """numba would also make machine code of its own for every function, which nothing runs."""
-    library = numba.core.codegen.JITCodeLibrary
-    library._finalize_specific = lambda self: None
-    library.get_pointer_to_function = lambda self, name: (
-        self._ensure_finalized() or id(self)
-    )  # It only has to be unique.
-    numba.core.codegen.JITCPUCodegen.set_env = lambda self, name, environment: None
-
-
 def main() -> None:
-    gc.disable()
-    _leave_machine_code_to_us()
-    numba.core.registry.cpu_target.target_context.refresh()  # Once, and not in each process.
+    hasten_numba()
     numbers, compile_all = range(len(ENTRY_POINTS)), map
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, RuntimeError):  # No processes or threads to be had.
@@ -78,6 +67,8 @@ def main() -> None:
             compile_all = stack.enter_context(pool).imap  # type: ignore[assignment]
         codes = list(compile_all(_compiled, numbers))
     sys.stdout.buffer.write(b"".join(codes) if "--assembly" in sys.argv else marshal.dumps(codes))
+    sys.stdout.flush()
+    os._exit(0)  # Nothing is worth the time that taking numba apart needs.
 
 
 main()
