@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastbin._cli.arguments import positive
+from fastbin._cli.device_notes import atc_note, clipping_note, device_keys, with_notes
 from fastbin._cli.jobs import add_report_flags
 from fastbin._cli.messages import Progress, say
 from fastbin._errors import missing_extra
@@ -88,11 +89,12 @@ def conclude(summary: Summary, args: argparse.Namespace) -> int:
     if args.json:
         import json
 
-        print(json.dumps({"ok": not summary.failures, **vars(summary)}))
+        print(json.dumps({"ok": not summary.failures, **vars(summary), **device_keys(args)}))
     elif not args.quiet:
         others = {"already there": summary.kept, "image(s) failed": len(summary.failures)}
         line = f"wrote the results of {summary.run:,} of {summary.files:,} files to {summary.output}"
         line += "".join(f"; {count:,} {what}" for what, count in others.items() if count)
+        line = with_notes(line, clipping_note(summary.clipped_share), atc_note(args))
         print(
             printable(
                 "\n  ".join([line + (". The first has:" if summary.first_results else ""), *summary.first_results])

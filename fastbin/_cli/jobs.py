@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
-import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fastbin._cli.arguments import positive
+from fastbin._cli.device_notes import atc_note, clipping_note, device_keys, with_notes
 from fastbin._cli.messages import Progress
 from fastbin._cli.output_flags import SIDE_FILES, add_output_flags, output_keywords
 from fastbin._cli.recipe_flags import add_adjusting_flags, add_recipe_flags, adjusted, chosen_recipe
@@ -101,7 +101,6 @@ def run_jobs(jobs: Sequence[Job], args: argparse.Namespace) -> int:
 
 def conclude(reports: Sequence[Report], args: argparse.Namespace) -> int:
     ok = all(report.ok for report in reports)
-    atc = {"atc_flag": f"--insert_op_conf={args.aipp_config}"} if getattr(args, "aipp_config", None) else {}
     if args.json:
         import json
 
@@ -111,12 +110,12 @@ def conclude(reports: Sequence[Report], args: argparse.Namespace) -> int:
         summed = ("images", "converted", "kept", "unwritten", "passed_over", "needed_bytes", "seconds")
         totals = {key: sum(output[key] for output in outputs) for key in summed}
         failures = [failure for output in outputs for failure in output["failures"]]
-        print(json.dumps({"ok": ok, **totals, **atc, "failures": failures, "outputs": outputs}))
+        print(json.dumps({"ok": ok, **totals, **device_keys(args), "failures": failures, "outputs": outputs}))
     elif args.dry_run or not args.quiet:
         for report in reports:
             print(printable(_forecast(report) if args.dry_run else _summary(report)))
-        for flag in () if args.dry_run else atc.values():
-            print(printable(f"the device normalises these tensors if atc gets {shlex.quote(flag)}"))
+        if atc_note(args) and not args.dry_run:
+            print(printable(atc_note(args)))
     return 0 if ok else 1
 
 
@@ -146,16 +145,11 @@ def _summary(report: Report) -> str:
     unit = _unit(report)
     rate = f", {report.converted / report.seconds:,.0f} {unit}/s" if report.converted else ""
     rate += f"; not fused: {report.function} is called on each image" if report.function else ""
-    return (
+    line = (
         f"converted {report.converted:,} of {report.images:,} {unit} into {report.output} ({_tensors(report)}) "
         f"in {report.seconds:.1f} s{rate}" + "".join(f"; {count:,} {what}" for what, count in others.items() if count)
-    ) + (_clipped(report.clipped_share) + _limit(report))
-
-
-def _clipped(share: float | None) -> str:
-    if not share:
-        return "" if share is None else "; no value was clipped"
-    return f"; {f'{share:.3%}' if share >= 1e-5 else 'under 0.001%'} of their values were clipped"
+    )
+    return with_notes(line, clipping_note(report.clipped_share), _limit(report))
 
 
 def _limit(report: Report) -> str:
@@ -167,4 +161,4 @@ def _limit(report: Report) -> str:
         "decoding": ("written", "more cores would help, with --workers to match"),
         "writing": ("written", f"use a faster disk{fewer_bytes} or `fastbin mount`, which writes nothing"),
     }[report.limited_by]
-    return f"; limited by {report.limited_by} ({report.bytes_per_second / 1e6:,.0f} MB/s {what}): {remedy}"
+    return f"limited by {report.limited_by} ({report.bytes_per_second / 1e6:,.0f} MB/s {what}): {remedy}"

@@ -5,6 +5,7 @@ import contextlib
 from typing import Any
 
 from fastbin._cli.arguments import byte_count
+from fastbin._cli.device_notes import atc_note, clipping_note, device_keys, with_notes
 from fastbin._cli.jobs import add_job_flags, chosen_job
 from fastbin._system.process import tuned_process
 from fastbin._text import printable, show_bytes, show_shape
@@ -41,24 +42,27 @@ def _mount(args: argparse.Namespace) -> int:
         def on_ready() -> None:
             _tell(
                 args,
-                {"ready": True, "output": args.output, "files": files, "memory_bytes": supply.budget},
+                {"ready": True, "output": args.output, "files": files, "memory_bytes": supply.budget}
+                | device_keys(args),
                 f"ready: {args.output} has {files:,} files of {show_shape(recipe.shape)} {recipe.dtype} tensors, "
                 f"made as they are read in {show_bytes(supply.budget)} of memory; end with Ctrl-C",
+                atc_note(args),
             )
 
         fuse.serve(folder, catalog.job.folder, mfusepy, on_ready)
     failures = catalog.failures() + [{"image": args.source, "reason": problem} for problem in folder.problems]
     _tell(
         args,
-        {"ok": not failures, "opened": folder.opened, "failures": failures},
-        f"unmounted {args.output} after serving {folder.opened:,} files"
-        + (f"; {len(failures):,} image(s) failed" if failures else ""),
+        {"ok": not failures, "opened": folder.opened, "failures": failures} | device_keys(args, supply.clipped_share()),
+        f"unmounted {args.output} after serving {folder.opened:,} files",
+        f"{len(failures):,} image(s) failed" if failures else "",
+        clipping_note(supply.clipped_share()),
     )
     return 1 if failures else 0
 
 
-def _tell(args: argparse.Namespace, table: dict[str, Any], line: str) -> None:
+def _tell(args: argparse.Namespace, table: dict[str, Any], line: str, *notes: str) -> None:
     import json
 
     if args.json or not args.quiet:
-        print(json.dumps(table) if args.json else printable(line), flush=True)
+        print(json.dumps(table) if args.json else printable(with_notes(line, *notes)), flush=True)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from time import perf_counter
 from typing import NamedTuple
 
@@ -9,6 +10,11 @@ from fastbin._system.machine import usable_cpus
 
 _BUSY = 0.75  # From this share of its cores' time on, a run is limited by them.
 Clipping = list[tuple[int, int]]  # For groups of quantised tensors: the values that were clipped, and all values.
+
+
+def clipped_share(clipping: Iterable[tuple[int, int]]) -> float | None:
+    clipped, values = map(sum, zip((0, 0), *clipping, strict=True))
+    return clipped / values if values else None
 
 
 class Bound(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fastbin import _sinks
 from fastbin._engine import preflight, space
-from fastbin._engine.effort import Bound, Clipping
+from fastbin._engine.effort import Bound, Clipping, clipped_share
 from fastbin._engine.job import Job, Options, Progress, Report
 from fastbin._engine.outcome import Outcome, conclude
 from fastbin._engine.ownership import Standing, claim, standing_of
@@ -105,8 +105,7 @@ def execute(run: Run, progress: Progress | None = None) -> Report:
         if options.sync:
             journal.sync()
     report = _report(run, outcome._replace(removed=removed + outcome.removed), writer, bound, began)
-    clipped, values = map(sum, zip((0, 0), *clipping, strict=True))
-    return replace(report, clipped_share=clipped / values if values else None)
+    return replace(report, clipped_share=clipped_share(clipping))
 
 
 @contextlib.contextmanager

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastbin._engine.catalog import CHANGED, Catalog
+from fastbin._engine.effort import clipped_share
 from fastbin._engine.loader import Load
 from fastbin._engine.loaders import loader_of
 from fastbin._engine.stream import Recycler, images_per_task
 from fastbin._errors import ImageError, RefusedError
+from fastbin._kernels.samples import Samples
 from fastbin._recipe.recipe import spec_of
 from fastbin._sinks.memory import MemorySink
 from fastbin._steps.spec import Size
@@ -54,6 +56,7 @@ class Supply:
         self._entries: collections.OrderedDict[int, _Entry] = collections.OrderedDict()  # The last used comes last.
         self._readers: collections.Counter[int] = collections.Counter()
         self._bytes = self._openings = 0
+        self._clipping: dict[int, tuple[int, int]] = {}  # By a group's first image, so that none counts twice.
 
     def open(self, file: int, expected: Iterable[int] = ()) -> np.ndarray:
         """As `content`, but keeps the file before others until `release`, and starts on those `expected` next."""
@@ -78,6 +81,10 @@ class Supply:
     def content(self, file: int) -> np.ndarray:
         """The file's bytes, which stay as they are while the array lives. Raises ImageError if it has none."""
         return self._finished(file, self._entry(file))
+
+    def clipped_share(self) -> float | None:
+        """Of the quantised values that have been made."""
+        return clipped_share(self._clipping.copy().values())
 
     def close(self) -> None:
         self._stop.set()
@@ -164,7 +171,12 @@ class Supply:
                 raise ImageError(CHANGED)
             return slots
 
-        load = Load(indices, indices[0], MemorySink(checked, indices[0]).put, {})
+        def consume(samples: Samples) -> None:
+            sink.put(samples)
+            if self._catalog.job.recipe.scale is not None:
+                self._clipping[samples.positions()[0]] = samples.clipping()
+
+        sink, load = MemorySink(checked, indices[0]), Load(indices, indices[0], consume, {})
         try:
             self._loader.load(load)
         except ImageError as error:

@@ -57,4 +57,5 @@ def run_model(task: Task, model_path: Path, constants: Mapping[str, str]) -> Sum
         summary.first_results = model.run(
             good_places(supply), results, lambda places: [catalog.table([files[place] for place in places])], advance
         )
+    summary.clipped_share = supply.clipped_share()
     return task.conclude(summary, results)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastbin._engine.effort import Clipping, clipped_share
 from fastbin._engine.plan import Plan
 from fastbin._engine.run import explaining
 from fastbin._engine.workers import make_files
@@ -50,6 +51,7 @@ def run_portions(task: Task, command: Command, max_disk: int | None) -> Summary:
             line.collect()
             line.start(files, names)
         line.collect()
+        line.summary.clipped_share = clipped_share(line.clipping)
         return task.conclude(line.summary, results)
 
 
@@ -105,6 +107,7 @@ class _Line:
         self._owners = results.owners()
         self._running: list[str] = []
         self._failure: Exception | None = None
+        self.clipping: Clipping = []
 
     def clear(self) -> None:
         self._command.stop()
@@ -119,7 +122,7 @@ class _Line:
             make_folder(folder)
         with contextlib.closing(job.journal()) as journal:
             plan = Plan(job, files, catalog.selection.samples)
-            make_files(plan, workspace, journal, "auto", self._task.workers, errors, self._tick)
+            make_files(plan, workspace, journal, "auto", self._task.workers, errors, self._tick, self.clipping)
         shutil.rmtree(workspace)
         for index, reason in sorted(errors.items()):
             catalog.fail(index, reason)

@@ -14,3 +14,4 @@ class Summary:
     failures: list[dict[str, str]] = field(default_factory=list)
     first_results: list[str] = field(default_factory=list)  # Descriptions, where the model is known.
     strangers: int = 0  # The `.bin` files among the results that no recorded run wrote.
+    clipped_share: float | None = None  # Of the values that this run quantised.

@@ -186,6 +186,27 @@ def test_a_live_and_a_stale_mount_are_refused_with_the_fix(cli):
 
 
 @needs_fuse
+def test_the_clipped_share_counts_a_file_once_however_often_it_is_made(cli):
+    images("src", 3)
+    flags = "--preset imagenet --size 512 --dtype int8 --scale 0.005"
+    share = json.loads(cli("convert src stored --json", flags).out)["outputs"][0]["clipped_share"]
+    with mounted(f"{flags} --memory 1M") as process:
+        for name in ("000", "001", "000", "002", "000"):
+            Path(f"mnt/{name}.bin").read_bytes()
+        assert share > 0 and f"{share:.3%} of their values were clipped" in end(process)[1]
+
+
+@needs_fuse
+def test_the_atc_flag_is_told_when_it_is_ready(here):
+    images("src", 1)
+    process = start("mount", "src", "mnt", *SMALL.split(), "--aipp-config", "a.cfg")
+    try:
+        assert process.stdout.readline().endswith("if atc gets --insert_op_conf=a.cfg\n")
+    finally:
+        end(process)
+
+
+@needs_fuse
 def test_json_says_when_it_is_ready_and_how_it_went(here):
     images("src", 2)
     process = start("mount", "src", "mnt", *SMALL.split(), "--json")

@@ -45,6 +45,18 @@ def has_tensors():
     return Path("out/.fastbin/portions").exists()
 
 
+@pytest.mark.parametrize("runner", [RUNNER, ["--onnx", "m.onnx"]])
+def test_the_clipped_share_and_the_atc_flag_are_told_as_by_convert(cli, runner):
+    images("src", 20)
+    save_doubler("1, 3, 128, 128")
+    flags = f"{FLAGS} --dtype int8 --scale 0.005"
+    converted = cli(f"convert src stored {RECIPE} --dtype int8 --scale 0.005 --json")
+    share = json.loads(converted.out)["outputs"][0]["clipped_share"]
+    assert json.loads(cli("run src out --json", flags, runner).out)["clipped_share"] == share > 0
+    assert f"{share:.3%} of their values were clipped" in cli("run src out --overwrite", flags, runner).out
+    assert "atc gets --insert_op_conf=a.cfg" in cli("run src other --aipp-config a.cfg", FLAGS, runner).out
+
+
 def test_results_summaries_and_record_of_all_portions_are_kept(cli):
     images("src/cats", 8)
     result = cli("run src out --json --label-file labels", FLAGS, RUNNER, ["_0.bin", "$HOME; *"])
