@@ -37,6 +37,9 @@ class Program:
 
 
 class Times(list):
+    def __init__(self):
+        self.syncs = []  # The part of each run that came after the program's exit.
+
     @property
     def median(self):
         return statistics.median(self)
@@ -107,11 +110,16 @@ class Bench:
             for path in {path.stat().st_ino: path for path in files}.values():
                 path.read_bytes()
 
-    def seconds(self, program):
+    def timed(self, program):
+        """The seconds until its bytes are durable, and those of them that the `sync` took."""
         began = time.perf_counter()
         self.output_of(program)
+        exited = time.perf_counter()
         os.sync()
-        return time.perf_counter() - began
+        return time.perf_counter() - began, time.perf_counter() - exited
+
+    def seconds(self, program):
+        return self.timed(program)[0]
 
     def interleaved(self, programs, runs=None, once=()):
         """Each program's seconds, from rounds that begin with another one each time. `once` names slow ones."""
@@ -120,7 +128,9 @@ class Bench:
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
                 if not (turn and name in once):
                     self.prepare(programs[name])
-                    times[name].append(self.seconds(programs[name]))
+                    seconds, sync = self.timed(programs[name])
+                    times[name].append(seconds)
+                    times[name].syncs.append(sync)
                     print(f"  {name}: {times[name][-1]:.2f} s", file=sys.stderr)
         self.clear()
         return times

@@ -1,6 +1,7 @@
 """Whole jobs against their rivals."""
 
 import shutil
+import statistics
 
 from bench.chart import bar_chart
 from bench.datasets import COUNTS
@@ -36,8 +37,11 @@ def _checked(bench, job, rivals):
 def _race(bench, job, rivals, once=()):
     checked, times = _checked(bench, job, rivals), bench.interleaved(_programs(bench, job, rivals), once=once)
     ours = times["fastbin"].median
-    rows = [[name, f"{took:.2f}", f"{took.median / ours:.2f}", *checked[name]] for name, took in times.items()]
-    header = [f"`{job}`, {COUNTS[job]:,} images", "Seconds", "Time / fastbin's", "Peak MB", "Exact"]
+    rows = [
+        [name, f"{took:.2f}", f"{statistics.median(took.syncs):.2f}", f"{took.median / ours:.2f}", *checked[name]]
+        for name, took in times.items()
+    ]
+    header = [f"`{job}`, {COUNTS[job]:,} images", "Seconds", "Of those, `sync`", "Time / fastbin's", "Peak MB", "Exact"]
     text = f"{table(header, rows)}\n\nfastbin takes {ours / times[_FLOOR].median:.2f} times the floor's time."
     return text, [(name, COUNTS[job] / took.median, checked[name][1]) for name, took in times.items()]
 
@@ -45,13 +49,14 @@ def _race(bench, job, rivals, once=()):
 def coco(bench):
     rivals = {"The script": "script", _LOADER: "dataloader", _DALI: "dali"}
     rivals |= {"Tuned OpenCV": "opencv", "Tuned OpenCV, direct": "opencv_direct"}
-    text, bars = _race(bench, "coco", rivals, once=(_LOADER, _DALI))
+    text, bars = _race(bench, "coco", rivals, once=("The script", _LOADER, _DALI))
     (ROOT / "docs/speed.svg").write_text(bar_chart(bars))
     return text
 
 
 def imagenet(bench):
-    return _race(bench, "imagenet", {_LOADER: "dataloader", "Tuned OpenCV": "opencv"}, once=(_LOADER,))[0]
+    rivals = {_LOADER: "dataloader", "Tuned OpenCV": "opencv"}
+    return _race(bench, "imagenet", rivals, once=rivals)[0]
 
 
 def small(bench):

@@ -18,8 +18,9 @@ import numpy as np
 from bench.harness import FASTBIN, OUT, Program, Times, table
 from bench.reader import contents, digests
 
-_LISTED, _READ, _CHECKED = 118_000, 200, 12
+_LISTED, _READ, _CHECKED = 118_000, 150, 12
 _MOUNT, _STORED = "`mount`", "`convert`, then a cold read"
+_CEILING = "`mount`, one finished tensor again and again"
 _STREAM, _COPIED = "`fastbin.stream`, tensors untouched", "`fastbin.stream`, copied to the reader's buffer"
 
 
@@ -57,9 +58,9 @@ def _readiness(bench, count):
     )
 
 
-def _read_seconds(folder):
+def _read_seconds(folder, names=None):
     began = time.perf_counter()
-    for _ in contents(folder):
+    for _ in contents(folder, names):
         pass
     return time.perf_counter() - began
 
@@ -72,6 +73,14 @@ def _through_mount(bench, source):
     began = time.perf_counter()
     with mounted(bench, source):
         return _read_seconds(bench.scratch / OUT), time.perf_counter() - began
+
+
+def _through_fuse_alone(bench, source):
+    """What FUSE can carry to one reader, when nothing has to be made."""
+    began, names = time.perf_counter(), [f"{min(source.iterdir()).stem}.bin"]
+    with mounted(bench, source):
+        _read_seconds(bench.scratch / OUT, names)
+        return _read_seconds(bench.scratch / OUT, names * len(os.listdir(source))), time.perf_counter() - began
 
 
 def _through_stream(name, bench, source):
@@ -103,7 +112,8 @@ def mount(bench, listed=_LISTED, count=_READ):
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         return "Not run: this machine allows no FUSE mounts."
     _check(bench)
-    source, ways = bench.datasets.get("coco", count), {_MOUNT: _through_mount, _STORED: _through_disk}
+    source = bench.datasets.get("coco", count)
+    ways = {_MOUNT: _through_mount, _CEILING: _through_fuse_alone, _STORED: _through_disk}
     ways |= {name: functools.partial(_through_stream, name) for name in (_STREAM, _COPIED)}
     rates, wholes = ({name: Times() for name in ways} for _ in range(2))
     for _ in range(bench.runs):

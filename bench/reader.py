@@ -9,10 +9,10 @@ import numpy as np
 from fastbin._kernels.digests import digest
 
 
-def contents(folder):
+def contents(folder, names=None):
     """Each tensor's name and bytes, in order and in one buffer."""
     buffer = np.empty(0, np.uint8)
-    for name in sorted(name for name in os.listdir(folder) if name.endswith(".bin")):
+    for name in names or sorted(name for name in os.listdir(folder) if name.endswith(".bin")):
         with open(Path(folder, name), "rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
             buffer = buffer if len(buffer) == size else np.empty(size, np.uint8)

@@ -11,7 +11,7 @@ from fastbin._sinks import WRITERS, choose
 from fastbin._system.disks import file_system
 from fastbin._text import show_bytes
 
-_WRITTEN_BYTES, _MOST_FILES = 600e6, 5000
+_WRITTEN_BYTES, _MOST_FILES = 400e6, 3000
 
 
 def startup(bench):
@@ -33,9 +33,9 @@ def startup(bench):
 def workers(bench):
     rows = []
     for flags in ("-j 1", "-j 2", "-j 32", "-j 32 --writer write", "-j 32 --writer mmap"):
-        run = bench.watch(bench.fastbin("coco", *flags.split(), count=150), 0.05)
+        run = bench.watch(bench.fastbin("coco", *flags.split(), count=100), 0.05)
         rows.append([f"`{flags}`", f"{run.seconds:.1f}", *run[1:]])
-    return table(["`coco`, 150 images", "Seconds", "Peak MB", "Page cache grew, MB"], rows)
+    return table(["`coco`, 100 images", "Seconds", "Peak MB", "Page cache grew, MB"], rows)
 
 
 def _writer_row(bench, side):

@@ -74,10 +74,13 @@ def _listings(bench, place):
     sources = {f"A list of {_LINES:,} lines": "train.txt", f"{size / 1e6:.0f} MB of annotations": "train.json"}
     rows = []
     for title, name in sources.items():
-        run = bench.watch(_convert(place / name, "--limit", "10"))
+        program = _convert(place / name, "--limit", "10")
+        megabytes = bench.peak_megabytes(program)  # In a run of its own: looking at so much memory slows it down.
+        bench.prepare(program)
+        seconds = bench.seconds(program)
         if len(bench.digests()) != 10:
             sys.exit(f"{title} did not give ten tensors")
-        rows.append([title, f"{run.seconds:.1f}", run.megabytes])
+        rows.append([title, f"{seconds:.1f}", megabytes])
     return table(["With `--limit 10`", "Seconds", "Peak MB"], rows)
 
 
