@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 from PIL import Image
 
-COUNTS = {"coco": 250, "imagenet": 5000, "veri": 6000, "faces": 13233, "cifar10": 10000}
+COUNTS = {"coco": 250, "imagenet": 3000, "veri": 4500, "faces": 9000, "cifar10": 10000}
 _PEOPLE = 5749
 
 

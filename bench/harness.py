@@ -37,7 +37,8 @@ class Program:
 
 
 class Times(list):
-    def __init__(self):
+    def __init__(self, seconds=()):
+        super().__init__(seconds)
         self.syncs = []  # The part of each run that came after the program's exit.
 
     @property

@@ -60,8 +60,7 @@ def imagenet(bench):
 
 
 def small(bench):
-    races = (_race(bench, job, {_LOADER: "dataloader"}, once=(_LOADER,)) for job in ("veri", "faces", "cifar10"))
-    return "\n\n".join(text for text, _ in races)
+    return "\n\n".join(_race(bench, job, {})[0] for job in ("veri", "faces", "cifar10"))
 
 
 def sustained(bench):

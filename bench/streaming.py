@@ -11,8 +11,8 @@ _IMAGES = 100
 
 def stream(bench):
     source, times = bench.datasets.get("coco", _IMAGES), {"fastbin.stream": Times(), "torchvision DataLoader": Times()}
-    for _ in range(bench.runs):
-        for name, took in times.items():
+    for turn in range(bench.runs):
+        for name, took in list(times.items())[: 1 if turn else None]:  # The slow rival runs once.
             program = Program([sys.executable, "-m", "bench.streaming", name, source], source=source)
             bench.prepare(program)
             took.append(float(bench.output_of(program)))

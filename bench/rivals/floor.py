@@ -8,9 +8,13 @@ import threading
 
 from bench.rivals import SIDE, arguments, direct, fitted, pairs
 
-_PLANE = 4 * SIDE * SIDE
+_PLANE, _TILE = 4 * SIDE * SIDE, 12 * 512 * 512
 _TENSOR_BYTES = {"imagenet": 12 * 224 * 224, "veri": 12 * 256 * 256, "faces": 12 * 160 * 160, "cifar10": 12 * 128 * 128}
 _TENSOR_BYTES["superpoint"] = 4 * 240 * 320
+
+
+def tile_count(short, long):
+    return len(range(0, int(long * min(2048 / long, 512 / short) + 0.5) - 512, 384)) + 1
 
 
 def work(job, items, memory):
@@ -20,6 +24,9 @@ def work(job, items, memory):
         if job == "coco":
             rows = fitted(*pixels.shape[1::-1])[1]
             direct.write(target, memory, [(channel * _PLANE, 4 * SIDE * rows) for channel in range(3)], 3 * _PLANE)
+        elif job == "swin-tiles":
+            for tile in range(tile_count(*sorted(pixels.shape[:2]))):
+                direct.write(f"{target[:-4]}_{tile}.bin", memory, [(0, _TILE)], _TILE)
         else:
             direct.write(target, memory, [(0, _TENSOR_BYTES[job])], _TENSOR_BYTES[job])
         if job == "faces":

@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from fastbin._errors import RefusedError
-from fastbin._sources.places import Place, has_image_suffix
+from fastbin._sources.places import IMAGE_SUFFIXES, Place, has_image_suffix
 from fastbin._text import CODE_PAGES
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z][A-Za-z0-9]*:/")  # Also a drive, or a URL.
+_LONGEST_SUFFIX = max(map(len, IMAGE_SUFFIXES))
 
 
 class Match(NamedTuple):
@@ -79,13 +80,22 @@ class Finder:
         """Each entry's file, or what it would be called. Plain entries cost one look at the disk per folder."""
         # Where folders are found as written, one that is not found is missing. It is no prefix.
         self._kept_kinds = {_is_absolute(e) for e in examples if _parted(e)[0] and self.match(e).whole}
-        names = list(map(self._name, entries))
+        names = entries.copy() if self._are_as_written(entries) else list(map(self._name, entries))
         moved = {old: new for old, new in self._folders.items() if old.count("/") > new.count("/")}
         if moved:
             old, new = next(iter(moved.items()))
             notes.append(f"took the entries in {old} for the files in {self.place.describe(new)}")
             self._check_distinct(entries, names)
         return names
+
+    def _are_as_written(self, entries: list[str]) -> bool:
+        """What `_name` would find for each of a million plain entries, at once."""
+        joined = "\n".join(entries)
+        if not joined.isascii() or "\\" in joined or " " in joined:
+            return False
+        if not all(map(has_image_suffix, {entry[-_LONGEST_SUFFIX:] for entry in entries})):
+            return False
+        return all(self._folder(each) == each for each in dict.fromkeys(e[: e.rfind("/") + 1] for e in entries))
 
     def _name(self, entry: str) -> str:
         plain = entry.isascii() and "\\" not in entry and has_image_suffix(entry) and entry[0] != " "

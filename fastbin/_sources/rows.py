@@ -20,6 +20,7 @@ _SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 _QUOTED = r'"((?:[^"]|"")*)"'
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?:[.,]0{0,2}|\.[0-9]{0,30})?(?:[eE][+]?0?[0-9])?")
+_PLAIN_ROW = re.compile(rf"(?am)^([\w/][\w/.-]{{0,4000}}(?i:{_SUFFIX}))((?:[ \t,][\w-]{{1,200}}){{0,20}})$")
 _BLOCK_CHARACTERS, _MOST_CHARACTERS = 1 << 20, 1 << 16
 
 
@@ -42,16 +43,21 @@ def column_number(wanted: str, headings: list[str]) -> int | None:
     return int(wanted) - 1 if wanted.isdecimal() and 0 < int(wanted) <= _MOST_CHARACTERS else None
 
 
-def lines_of(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that hold anything, with their numbers. A block at a time, as a list of them all would be large."""
-    start, number = 0, 0
+def blocks_of(text: str) -> Iterator[tuple[int, str]]:
+    """Whole lines, and the first one's number. A list of all lines would be large."""
+    start, number = 0, 1
     while start < len(text):
         end = text.find("\n", start + _BLOCK_CHARACTERS) % (len(text) + 1)
-        for line in text[start:end].split("\n"):
-            number += 1
+        yield number, text[start:end]
+        start, number = end + 1, number + text.count("\n", start, end) + 1
+
+
+def lines_of(text: str, first: int = 1) -> Iterator[tuple[int, str]]:
+    """The lines that hold anything, with their numbers."""
+    for start, block in blocks_of(text):
+        for number, line in enumerate(block.split("\n"), first + start - 1):
             if line := tidied(line):
                 yield number, line
-        start = end + 1
 
 
 def tidied(line: str) -> str:
@@ -111,6 +117,11 @@ class Layout:
         entry = match[match.lastindex or 0]
         entry = entry.replace('""', '"') if match.lastindex == 2 else entry
         return entry.strip(), match[1] + ENTRY + line[match.end() :]
+
+    def split_plain(self, block: str) -> list[tuple[str, str]] | None:
+        """Each line's entry and what follows it, at once, if all lines are as simple as `dog/1.jpg 7`."""
+        rows = _PLAIN_ROW.findall(block) if self.suffixed and not self.column else []
+        return rows if len(rows) == block.count("\n") + 1 else None
 
     def separator_in(self, rest: str) -> str:
         return self.separator if self.column else separator_at(rest.partition(ENTRY)[2])

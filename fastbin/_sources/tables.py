@@ -1,6 +1,7 @@
 """Reads a table of images by one rule: the image column is the one whose entries name existing images."""
 
 import array
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,17 @@ from fastbin._errors import RefusedError
 from fastbin._limits import MAX_LIST_BYTES
 from fastbin._sources.finding import Lookup
 from fastbin._sources.places import has_image_suffix
-from fastbin._sources.rows import ENTRY, SEPARATORS, Layout, cells_of, column_number, lines_of, tidied, whole_number
+from fastbin._sources.rows import (
+    ENTRY,
+    SEPARATORS,
+    Layout,
+    blocks_of,
+    cells_of,
+    column_number,
+    lines_of,
+    tidied,
+    whole_number,
+)
 from fastbin._text import read_text
 
 _L = TypeVar("_L", bound=Lookup)
@@ -169,9 +180,24 @@ def _check_one_image_column(table: Table, lines: list[str]) -> None:
 
 
 def _read_rows(table: Table, text: str, notes: list[str]) -> None:
-    path, entries, shared = table.path, table.entries, dict[str, str]()
-    above: list[str] = []
-    for number, line in lines_of(text):
+    above, shared = list[str](), dict[str, str]()  # Rows with one label share their rest.
+    marked = functools.cache(ENTRY.__add__)
+    for first, block in blocks_of(text):
+        if rows := table.layout.split_plain(block):
+            table.entries += [entry for entry, _ in rows]
+            table.rests += [marked(rest) for _, rest in rows]
+            table.lines.extend(range(first, first + len(rows)))
+        else:
+            _read_lines(table, lines_of(block, first), above, shared, notes)
+    if not table.entries:
+        raise RefusedError(f"{table.path} has only comments; give a list with lines such as: dog/1.jpg 7")
+
+
+def _read_lines(
+    table: Table, lines: Iterator[tuple[int, str]], above: list[str], shared: dict[str, str], notes: list[str]
+) -> None:
+    path, entries = table.path, table.entries
+    for number, line in lines:
         entry, rest = _split(table.layout, table.lookup, line)
         if line[0] == "#" and not table.lookup.has(entry):
             if has_image_suffix(entry):
@@ -181,7 +207,7 @@ def _read_rows(table: Table, text: str, notes: list[str]) -> None:
             table.rests.append(shared.setdefault(rest, rest))
             table.lines.append(number)
         elif not entries:
-            above, table.heading = [*above[-_EXAMPLES:], line], line
+            above[:], table.heading = [*above[-_EXAMPLES:], line], line
             if len(above) <= _EXAMPLES:
                 notes.append(f"{path}, line {number}: took {line[:40]!r} for a heading")
         elif line not in above:  # Joined files repeat their headings.
@@ -189,8 +215,6 @@ def _read_rows(table: Table, text: str, notes: list[str]) -> None:
                 f"{path}, line {number}: {line[:60]!r} names no image in column {table.layout.column + 1}; "
                 "correct or remove the line"
             )
-    if not entries:
-        raise RefusedError(f"{path} has only comments; give a list with lines such as: dog/1.jpg 7")
 
 
 def _is_row(table: Table, entry: str, rest: str) -> bool:

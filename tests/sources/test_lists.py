@@ -4,8 +4,10 @@ import resource
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from fastbin._sources import annotations
+from fastbin._sources import annotations, rows
 from tests.sources.cases import BIT, SMALL, labels, listing, names, pack, shuffled
 from tests.support import finish, images, save, start, tensors
 
@@ -207,3 +209,27 @@ def test_a_huge_file_is_refused_unread(two, command, head, message):
     run = start(*command.split(), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30)))
     code, _, err = finish(run)
     assert code == 2 and message in err
+
+
+_NAMES = st.sampled_from(["a.jpg", "d/b.JPEG", "a.jpg.png", "/x/a-1.tif", "a.jpgx", "a b.jpg", "#a.jpg", "é.jpg", "a"])
+_AFTER = st.sampled_from(["", " 7", "\t-1", ",cat", " 7 8", "  7", " 7 ", ";7", " b.jpg", ',"a, b"', " 7.0"])
+
+
+@given(st.lists(st.tuples(_NAMES, _AFTER).map("".join), min_size=1, max_size=3))
+def test_plain_lines_are_split_at_once_as_they_are_one_by_one(lines):
+    layout = rows.Layout("", 0, True)
+    if (split := layout.split_plain("\n".join(lines))) is None:
+        assert not {"a.jpg 7", "d/b.JPEG,cat"}.issuperset(lines)
+    else:
+        assert [(entry, rows.ENTRY + rest) for entry, rest in split] == [layout.split(rows.tidied(x)) for x in lines]
+
+
+def test_plain_blocks_keep_their_place_and_their_line_numbers_among_others(cli, monkeypatch):
+    monkeypatch.setattr(rows, "_BLOCK_CHARACTERS", 40)
+    listed = [f"val/{path.name}" for path in images("val", 30)]
+    lines = ["file label", *(f"{name} {number}" for number, name in enumerate(listed))]
+    lines[12:12] = ["", "# a comment", "file label"]
+    Path("list.txt").write_text("\n".join(lines))
+    assert [row[:2] for row in listing("list.txt")] == list(zip(listed, range(30), strict=True))
+    Path("list.txt").write_text("\n".join([*lines, "what is this"]))
+    assert "line 35: 'what is this' names no image" in cli("convert list.txt out", SMALL).err
