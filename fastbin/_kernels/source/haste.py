@@ -21,9 +21,12 @@ def hasten_numba() -> None:
 
 
 def _leave_machine_code_to_us() -> None:
-    """numba would also optimise every function, and make machine code of its own for it, which nothing runs."""
+    """numba would also make machine code of its own for every function, which nothing runs.
+
+    Its own optimising stays: without it, the resize kernels come out slower.
+    """
     library = numba.core.codegen.JITCodeLibrary
-    library._finalize_specific = library._optimize_functions = library._optimize_final_module = lambda *_: None
+    library._finalize_specific = lambda self: None
     # The pointer only has to be unique.
     library.get_pointer_to_function = lambda self, name: self._ensure_finalized() or id(self)
     numba.core.codegen.JITCPUCodegen.set_env = lambda self, name, environment: None
