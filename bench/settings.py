@@ -11,7 +11,7 @@ from fastbin._sinks import WRITERS, choose
 from fastbin._system.disks import file_system
 from fastbin._text import show_bytes
 
-_WRITTEN_BYTES, _MOST_FILES = 300e6, 2000
+_WRITTEN_BYTES, _MOST_FILES = 300e6, 2500
 
 
 def startup(bench):
