@@ -37,8 +37,7 @@ class Program:
 
 
 class Times(list):
-    def __init__(self, seconds=()):
-        super().__init__(seconds)
+    def __init__(self):
         self.syncs = []  # The part of each run that came after the program's exit.
 
     @property

@@ -3,13 +3,12 @@
 import json
 import shutil
 import sys
-import time
 
 import numpy as np
 from PIL import Image
 
 import fastbin
-from bench.harness import FASTBIN, Program, Times, table
+from bench.harness import FASTBIN, Program, table
 
 _SIDE, _BOXES, _CATEGORIES = 1344, 1000, 80
 _QUERIES, _GALLERY, _VEHICLES, _FEATURE = 1678, 11579, 200, 1024
@@ -79,14 +78,11 @@ def scoring(bench, images=160, queries=_QUERIES, gallery=_GALLERY):
         "fastbin": Program([*FASTBIN, "score", "coco", results, *flags], {}, results),
         _RIVAL: Program([sys.executable, "-m", "bench.rivals.scoring", results, truth], {}, results),
     }
-    ours = json.loads(bench.output_of(programs["fastbin"]))
-    bench.prepare(programs[_RIVAL])
-    began = time.perf_counter()
-    theirs, once = json.loads(bench.output_of(programs.pop(_RIVAL))), Times([time.perf_counter() - began])
+    ours, theirs = (json.loads(bench.output_of(program)) for program in programs.values())
     gap = max(np.abs(np.subtract(ours[kind], theirs[kind])).max() for kind in ("box", "mask"))
     if gap > 1e-4:
         sys.exit(f"the figures differ by {gap}: {ours} and {theirs}")
-    times = bench.interleaved(programs, min(bench.runs, _ROUNDS)) | {_RIVAL: once}
+    times = bench.interleaved(programs, min(bench.runs, _ROUNDS), once=[_RIVAL])
     rows = [
         [name, f"{seconds:.2f}", f"{seconds.median / times['fastbin'].median:.1f}"] for name, seconds in times.items()
     ]

@@ -51,12 +51,13 @@ def _mount(args: argparse.Namespace) -> int:
 
         fuse.serve(folder, catalog.job.folder, mfusepy, on_ready)
     failures = catalog.failures() + [{"image": args.source, "reason": problem} for problem in folder.problems]
+    share = supply.clipped_share()
     _tell(
         args,
-        {"ok": not failures, "opened": folder.opened, "failures": failures} | device_keys(args, supply.clipped_share()),
+        {"ok": not failures, "opened": folder.opened, "failures": failures} | device_keys(args, share),
         f"unmounted {args.output} after serving {folder.opened:,} files",
         f"{len(failures):,} image(s) failed" if failures else "",
-        clipping_note(supply.clipped_share()),
+        clipping_note(share),
     )
     return 1 if failures else 0
 

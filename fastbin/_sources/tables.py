@@ -4,7 +4,7 @@ import array
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
@@ -180,12 +180,12 @@ def _check_one_image_column(table: Table, lines: list[str]) -> None:
 
 
 def _read_rows(table: Table, text: str, notes: list[str]) -> None:
-    above, shared = list[str](), dict[str, str]()  # Rows with one label share their rest.
-    marked = functools.cache(ENTRY.__add__)
+    above: list[str] = []
+    shared = functools.cache(str)  # Rows with one label share their rest.
     for first, block in blocks_of(text):
         if rows := table.layout.split_plain(block):
             table.entries += [entry for entry, _ in rows]
-            table.rests += [marked(rest) for _, rest in rows]
+            table.rests += [shared(ENTRY + rest) for _, rest in rows]
             table.lines.extend(range(first, first + len(rows)))
         else:
             _read_lines(table, lines_of(block, first), above, shared, notes)
@@ -194,7 +194,7 @@ def _read_rows(table: Table, text: str, notes: list[str]) -> None:
 
 
 def _read_lines(
-    table: Table, lines: Iterator[tuple[int, str]], above: list[str], shared: dict[str, str], notes: list[str]
+    table: Table, lines: Iterator[tuple[int, str]], above: list[str], shared: Callable[[str], str], notes: list[str]
 ) -> None:
     path, entries = table.path, table.entries
     for number, line in lines:
@@ -204,7 +204,7 @@ def _read_lines(
                 notes.append(f"{path}, line {number}: took {line[:40]!r} for a comment")
         elif has_image_suffix(entry) or (line not in above and _is_row(table, entry, rest)):
             entries.append(entry)
-            table.rests.append(shared.setdefault(rest, rest))
+            table.rests.append(shared(rest))
             table.lines.append(number)
         elif not entries:
             above[:], table.heading = [*above[-_EXAMPLES:], line], line
