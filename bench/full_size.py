@@ -19,8 +19,8 @@ from bench.datasets import Datasets
 from bench.harness import FASTBIN, OUT, Bench, Program, table
 from bench.mounting import mounted, peak_megabytes
 from bench.rivals.dataloader import retinamask
-from fastbin._cli.arguments import byte_count, positive
 from fastbin._kernels.digests import digest
+from fastbin._options.values import byte_count, positive
 
 _LOOK_SECONDS = 0.05
 
@@ -56,7 +56,7 @@ def _through_run(bench, source, max_disk):
         while process.poll() is None:
             with contextlib.suppress(TypeError):  # It has just ended.
                 megabytes = peak_megabytes(process)
-            disk = max(disk, _disk_used(results / ".fastbin/portions"))
+            disk = max(disk, _disk_used(results / ".fastbin/chunks"))
             time.sleep(_LOOK_SECONDS)
     if process.returncode:
         sys.exit("fastbin run failed")
@@ -69,7 +69,7 @@ def main():
     parser.add_argument("images", type=Path, help="a folder of JPEG photographs")
     parser.add_argument("-n", "--count", type=positive, default=5000, help="default: 5000")
     parser.add_argument("--max-disk", type=byte_count, default="2G", help="for `run` (default: 2G)")
-    parser.add_argument("--scratch", type=Path, help="where the portions go (default: the temporary folder)")
+    parser.add_argument("--scratch", type=Path, help="where the chunks go (default: the temporary folder)")
     args = parser.parse_args()
     photographs, rows = sorted(args.images.resolve().glob("*.jpg")), []
     if not photographs:

@@ -4,7 +4,10 @@ import random
 from dataclasses import replace
 
 from fastbin._recipe.recipe import PILLOW_ORDERS, Recipe
-from fastbin._recipe.steps import RESAMPLERS, Crop, Flip, Grey, Normalize, Pad, Resize
+from fastbin._steps.framing import Crop, Flip, Pad
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import Normalize
+from fastbin._steps.resize import RESAMPLERS, Resize
 
 _SIDES = (
     32,

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench.harness import FASTBIN, OUT, Program, Times, table
+from fastbin._base.text import show_bytes
 from fastbin._sinks import WRITERS, choose
 from fastbin._system.disks import file_system
-from fastbin._text import show_bytes
 
 _WRITTEN_BYTES, _MOST_FILES = 300e6, 2500
 

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._kernels.loader import cache_state
 from fastbin._system.abilities import abilities
 from fastbin._system.disks import file_system, free_bytes
@@ -31,7 +31,7 @@ def examine(folder: Path) -> Facts:
     """Sections of facts, and under "problems" what would keep a conversion into `folder` from working."""
     place = existing_parent(folder)
     if not place.is_dir():
-        raise RefusedError(f"{place} is not a folder; give the folder that the tensors go to")
+        raise RefusedError(f"{place} is not a folder", "give the folder that the tensors go to")
     problems: list[str] = []
     facts = {"versions": _versions(), "libraries": _libraries(problems), "packages": _packages()}
     try:
@@ -100,7 +100,7 @@ def _folder(place: Path, problems: list[str]) -> Facts:
     except OSError as error:
         problems.append(f"cannot write in {place}: {error.strerror}; give the folder that the tensors go to")
     try:
-        from fastbin._mount.fuse import load_libfuse
+        from fastbin._serving.fuse import load_libfuse
 
         load_libfuse()
     except Exception as error:  # Also the core's libraries, which are among the problems already.

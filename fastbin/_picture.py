@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fastbin._errors import FastbinError, RefusedError
-from fastbin._recipe.devices import device_levels, model_input
+from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._recipe.devices import device_pixels, model_input
 from fastbin._recipe.recipe import Recipe, function_of
-from fastbin._recipe.steps import Grey, ValueStep
-from fastbin._store.naming import tensor_names
-from fastbin._store.record import find_record
-from fastbin._text import natural_order
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import ValueStep
+from fastbin._store.foreign import ForeignFolder
+from fastbin._store.recorded import RecordedFolder, open_tensors
 
 _GAP = 2
 
@@ -27,7 +27,7 @@ def colour_of(label: int) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.85, 1))
 
 
-def levels(planes: np.ndarray, recipe: Recipe) -> np.ndarray:
+def pixel_values(planes: np.ndarray, recipe: Recipe) -> np.ndarray:
     """Undoes the normalisation, without rounding."""
     if planes.itemsize == 1 and recipe.scale is not None:
         planes = model_input(recipe, planes)
@@ -53,40 +53,24 @@ def read_tensors(
 ) -> Iterator[tuple[Path, np.ndarray, Recipe | None]]:
     """A file, or a folder's files in natural order, as arrays, with their recipe if one is given or recorded."""
     if not (whole := path.is_dir()) and not path.is_file():
-        raise RefusedError(f"{path} is not a file; give one .bin or .npy tensor, or a folder of them")
-    record = find_record(path if whole else path.parent)
-    folder = record.folder if record and whole else path if whole else path.parent
-    names = sorted(tensor_names(folder), key=natural_order) if whole else [path.name]
-    if not names:
-        raise RefusedError(f"{path} holds no .bin or .npy file; give a folder of tensors")
-    for name in names:
-        if record and not (recipe or shape or record.holds_results) and name in record.files:
-            tensor = record.array(name)
-            if whole and record.packing.batch_size:  # Without the batch's padding.
-                tensor = tensor[: len(record.images(name))]
-            yield folder / name, tensor, record.recipe
-        else:
-            yield folder / name, _unrecorded(folder / name, recipe, shape, dtype), recipe
-
-
-def _unrecorded(path: Path, recipe: Recipe | None, shape: tuple[int, ...] | None, dtype: str | None) -> np.ndarray:
-    if path.suffix.lower() == ".npy":
-        try:
-            return np.load(path, mmap_mode="r")
-        except (ValueError, EOFError) as error:
-            raise RefusedError(f"{path} is not a NumPy array of numbers ({error}); save it again") from None
-    shape = shape or (recipe.shape if recipe else None)
-    if shape is None:
-        raise RefusedError(f"nothing records the shape of {path}; give --preset NAME, or --shape such as 3,224,224")
+        raise RefusedError(f"{path} is not a file", "give one .bin or .npy tensor, or a folder of them")
+    place = path if whole else path.parent
+    stated = shape or (recipe.shape if recipe else None)
     dtype = dtype or (recipe.dtype if recipe else "float32")
-    size = path.stat().st_size
-    count, rest = divmod(size, math.prod(shape) * np.dtype(dtype).itemsize)
-    if rest or not count or (count > 1 and len(shape) > 3):
-        raise RefusedError(
-            f"{path} has {size:,} bytes, which is no whole number of {dtype} tensors of shape {shape}; "
-            "check the preset, --size, --shape and --dtype"
-        )
-    return np.memmap(path, dtype, "r", shape=shape if count == 1 else (count, *shape))
+    opened = open_tensors(place, dtype, stated)
+    recorded = opened if isinstance(opened, RecordedFolder) else None
+    foreign = ForeignFolder(opened.path if whole else place, dtype, stated) if recorded else opened
+    assert isinstance(foreign, ForeignFolder)
+    if whole and not foreign.names:
+        raise RefusedError(f"{path} holds no .bin or .npy file", "give a folder of tensors")
+    for name in foreign.names if whole else [path.name]:
+        if recorded and not (recipe or shape) and name in recorded:
+            tensor = recorded.array(name)
+            if whole and recorded.packing.batch_size:  # Without the batch's padding.
+                tensor = tensor[: len(recorded.samples(name))]
+            yield foreign.path / name, tensor, recorded.recipe
+        else:
+            yield foreign.path / name, foreign.array(name), recipe
 
 
 def pictures(tensor: np.ndarray, recipe: Recipe | None) -> Iterator[np.ndarray]:
@@ -95,9 +79,9 @@ def pictures(tensor: np.ndarray, recipe: Recipe | None) -> Iterator[np.ndarray]:
     if recipe and function_of(recipe):
         tensor, recipe = tensor if recipe.scale is None else model_input(recipe, tensor), None
     if tensor.ndim not in (3, 4) or not tensor.size or not {tensor.shape[-3], tensor.shape[-1]} & {1, 3}:
-        raise RefusedError(f"shape {tensor.shape} is not an image; it needs 1 or 3 channels, first or last")
+        raise RefusedError(f"shape {tensor.shape} is not an image", "it needs 1 or 3 channels, first or last")
     if tensor.dtype.kind not in "fiu":
-        raise FastbinError(f"dtype {tensor.dtype} cannot be drawn; give a tensor of numbers")
+        raise FastbinError(f"dtype {tensor.dtype} cannot be drawn", "give a tensor of numbers")
     images = tensor.reshape(-1, *tensor.shape[-3:])
     if recipe and recipe.pixel_format:
         yield from (_device_picture(image, recipe.pixel_format) for image in images)
@@ -109,7 +93,7 @@ def pictures(tensor: np.ndarray, recipe: Recipe | None) -> Iterator[np.ndarray]:
             if recipe and recipe.decoder == "mask":
                 planes = _coloured(planes[0])
             elif recipe or planes.itemsize == 1:
-                planes = levels(planes, recipe or Recipe())
+                planes = pixel_values(planes, recipe or Recipe())
             else:
                 planes = (planes.astype(np.float32) - low) * (255 / (high - low or 1))
         planes = planes[::-1] if recipe and recipe.channels == "bgr" else planes
@@ -121,8 +105,10 @@ def _device_picture(image: np.ndarray, pixel_format: str) -> np.ndarray:
     fits = channels in (1, 3) if pixel_format == "rgb888" else channels == 1 and not rows % 3 and not width % 2
     if image.dtype != np.uint8 or not fits:
         form = "height,width,3" if pixel_format == "rgb888" else "height*3/2,width,1"
-        raise RefusedError(f"{pixel_format} is uint8 of shape {form}, not {image.dtype} {image.shape}; check the flags")
-    return device_levels(image, pixel_format)
+        raise RefusedError(
+            f"{pixel_format} is uint8 of shape {form}, not {image.dtype} {image.shape}", "check the flags"
+        )
+    return device_pixels(image, pixel_format)
 
 
 def grid(images: Sequence[np.ndarray]) -> np.ndarray:

@@ -6,7 +6,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from fastbin import Arithmetic, Cast, Crop, Flip, Grey, Normalize, Pad, Recipe, RefusedError, Resize, Tiles, Warp
-from fastbin._recipe.steps import RESAMPLERS
+from fastbin._steps.resize import RESAMPLERS
 
 sides = st.one_of(st.integers(1, 12), st.integers(13, 150), st.sampled_from([16, 31, 32, 33, 64, 224]))
 sizes = st.one_of(st.tuples(sides, sides), st.tuples(st.integers(1, 4), st.integers(300, 700)), st.just((333, 500)))

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
 import fastbin
-from fastbin._kernels.samples import Samples
+from fastbin._kernels.prepared import PreparedImages
 from tests.support import images, save
 
 RECIPE = fastbin.preset("imagenet", size=28)
@@ -95,10 +95,10 @@ class TestStream:
             next(batches)
 
     def test_runs_only_a_little_ahead_and_stops_when_closed(self, here, monkeypatch):
-        recipe, rendered, render = fastbin.preset("retinamask"), [], Samples.render
+        recipe, rendered, render = fastbin.preset("retinamask"), [], PreparedImages.render
         paths = [save("a.jpg")] * 200
         recipe(paths[0])
-        monkeypatch.setattr(Samples, "render", lambda *given: (rendered.append(len(given[0])), render(*given)))
+        monkeypatch.setattr(PreparedImages, "render", lambda *given: (rendered.append(len(given[0])), render(*given)))
         batches = fastbin.stream(paths, recipe, workers=2)
         next(batches)
         time.sleep(0.5)

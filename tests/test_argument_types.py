@@ -18,7 +18,7 @@ RECIPE = fastbin.preset("bit", size=8)
         ("source", b"in", "source is b'in'; it must be a path"),
         ("output", 3, "output is 3; it must be a path"),
         ("recipe", Path("r.toml"), "see load_recipe"),
-        ("info_file", True, "a side file is True; it must be a path"),
+        ("info_file", True, "info_file is True; it must be a path"),
         ("overwrite", "no", "overwrite is 'no'; it must be True or False"),
         ("scheduler", 8786, "scheduler is 8786; it must be an address"),
         ("progress", True, "progress is True; it must be a function"),

@@ -15,7 +15,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 
-def suppress(boxes, scores):
+def nms(boxes, scores):
     x1, y1, x2, y2 = boxes.T
     areas, order, kept = (x2 - x1 + 1) * (y2 - y1 + 1), np.argsort(-scores, kind="stable"), []
     while order.size:
@@ -50,7 +50,7 @@ def detections(results, image, categories, side=1344):
     kept = []
     for label in np.unique(labels):
         members = np.flatnonzero(labels == label)
-        kept += members[suppress(boxes[members], scores[members])].tolist()
+        kept += members[nms(boxes[members], scores[members])].tolist()
     for index in sorted(kept, key=lambda index: (-scores[index], index))[:100]:
         box = (boxes[index] / (side / max(width, height))).clip(0, np.float32([width, height, width, height]))
         yield {

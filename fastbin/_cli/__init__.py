@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import atexit
+import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from fastbin._errors import FastbinError, RefusedError, explained
+from fastbin._base.errors import FastbinError, RefusedError, explained
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(args: Namespace) -> int:
     if not getattr(args, "function", None):
         return args.run(args)
-    from fastbin._user_code import prints_set_aside
+    from fastbin._base.user_code import prints_set_aside
 
     with prints_set_aside():
         return args.run(args)
@@ -63,13 +63,6 @@ def run_as_program() -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     from fastbin._system.process import drop_undelivered_output, open_standard_streams
 
-    def end_before_teardown() -> None:
-        # Taking NumPy, OpenCV and LLVM apart only costs time. A user's code may need it, to close its files.
-        if code is not None and "fastbin._user_code" not in sys.modules:
-            os._exit(code)
-
-    code = None
-    atexit.register(end_before_teardown)  # The first to be registered runs last.
     open_standard_streams()
     try:
         code = main()
@@ -78,4 +71,5 @@ def run_as_program() -> NoReturn:
     if code == _INTERRUPTED:
         # A worker may still be inside a huge image; all is cleaned up, so nothing needs to wait for it.
         os._exit(code)
+    gc.freeze()  # The interpreter would otherwise walk through every object of NumPy, OpenCV and LLVM as it ends.
     sys.exit(code)

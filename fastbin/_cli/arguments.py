@@ -1,40 +1,80 @@
-"""The argument parser and the value types that commands share."""
+"""The argument parser, and how a record of options becomes flags."""
+
+from __future__ import annotations
 
 import argparse
 import re
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from fastbin._options.record import Option, Options
+
+_O = TypeVar("_O", bound="Options")
 
 
 class Parser(argparse.ArgumentParser):
     """Accepts every long flag with underscores or with hyphens, and shows one spelling."""
 
-    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
-        action = super().add_argument(*names, **options)
-        for name in names:
-            if name.startswith("--"):
-                for spelling in (name[2:].replace("_", "-"), name[2:].replace("-", "_")):
+    #: Adds the flags. It is called only for the command that is run, as it imports that command's code.
+    define: Callable[[Parser], None] | None = None
+    #: Gives the end of `--help`, where that takes imports.
+    list_more: Callable[[], str] | None = None
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, add_help=False, **settings)
+        self.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
+        self._groups: dict[str, Any] = {}
+
+    def introduce(self, arguments: str, summary: str, example: str) -> None:
+        self.usage = f"%(prog)s {arguments} [flags]".replace("  ", " ")
+        self.description = f"{summary[0].upper()}{summary[1:]}.\n\nExample:\n  {self.prog} {example}".rstrip()
+
+    def format_help(self) -> str:
+        return super().format_help() + (f"\n{self.list_more()}\n" if self.list_more else "")
+
+    def group(self, heading: str) -> Any:
+        """The flags that `--help` lists under this heading."""
+        if heading not in self._groups:
+            self._groups[heading] = self.add_argument_group(heading)
+        return self._groups[heading]
+
+    def add_options(self, record: type[Options], **arguments: dict[str, Any]) -> None:
+        """A flag for each field that has one. `arguments` are further ones for argparse, by the field's name."""
+        for heading, name, declared in record.declared():
+            if declared.help:
+                settings = declared.argument | arguments.get(name, {}) | {"help": declared.help, "default": None}
+                self.group(heading).add_argument(*flags_of(name, declared), **settings)
+
+    def add_report_flags(self, quiet: bool = True) -> None:
+        add = self.group("Print the outcome").add_argument
+        add("--json", action="store_true", help="print the result as JSON")
+        if quiet:
+            add("-q", "--quiet", action="store_true", help="print only problems")
+
+    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
+        if define := self.define:
+            self.define = None
+            define(self)
+        for flag, action in list(self._option_string_actions.items()):
+            if flag.startswith("--"):
+                for spelling in (flag[2:].replace("_", "-"), flag[2:].replace("-", "_")):
                     self._option_string_actions.setdefault(f"--{spelling}", action)
-        return action
+        return super().parse_known_args(args, namespace)
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
-    return int(text)
+def flags_of(name: str, declared: Option) -> tuple[str, ...]:
+    return declared.flags or ("--" + name.replace("_", "-"),)
 
 
-def byte_count(text: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", text.lower())
-    if not found or not float(found[1]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500M or 15G")
-    return max(int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")), 1)
+def keywords_from(args: argparse.Namespace, record: type[Options]) -> dict[str, Any]:
+    """The flags of a record that were given, as its keywords."""
+    places = {name: flags_of(name, declared)[-1][2:].replace("-", "_") for _, name, declared in record.declared()}
+    return {name: value for name, place in places.items() if (value := getattr(args, place, None)) is not None}
 
 
-def shape(text: str) -> tuple[int, ...]:
-    sizes = [size.strip() for size in text.replace("x", ",").split(",")]
-    if len(sizes) < 2 or not all(size.isdecimal() and int(size) for size in sizes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,224,224, with a number for every axis")
-    return tuple(map(int, sizes))
+def options_from(args: argparse.Namespace, record: type[_O]) -> _O:
+    return record(**keywords_from(args, record))
 
 
 def side_or_size(text: str) -> int | tuple[int, int]:

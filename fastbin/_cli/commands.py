@@ -1,52 +1,69 @@
 """The list of commands. A command's module is imported, and its flags defined, only when it is called."""
 
+import argparse
+import functools
 import importlib
-from collections.abc import Sequence
-from typing import Any
 
 from fastbin._cli.arguments import Parser
 from fastbin._version import __version__
 
-# Each command's module, which has `define_COMMAND`, and its summary.
+# By the user's task. Each command's module, which has `define_COMMAND`, and its summary.
 COMMANDS = {
-    "coco": ("datasets", "convert COCO photographs for RetinaMask"),
-    "veri": ("datasets", "convert VeRi-776 vehicle crops for PAMTRI"),
-    "faces": ("datasets", "convert a folder of face crops for FaceNet"),
-    "cifar10": ("datasets", "convert CIFAR-10 for BiT"),
-    "convert": ("convert", "convert any images with any recipe"),
-    "presets": ("convert", "list the presets, or print a preset or a model's preprocessing as a recipe file"),
-    "recover": ("recover", "work out the recipe from images and their old tensors"),
-    "mount": ("mount", "show the tensors in a folder without storing them"),
-    "run": ("run", "run a model on the tensors a portion at a time, and keep only its results"),
-    "verify": ("inspection", "compare tensors with torchvision's, or with your old files"),
-    "show": ("inspection", "turn tensors back into a picture"),
-    "export": ("export", "write a model as ONNX and check it against PyTorch"),
-    "infer": ("infer", "run an ONNX model over a tensor folder on the CPU"),
-    "score": ("score", "turn a model's result files into its accuracy"),
-    "compare": ("compare", "tell where two result folders differ"),
-    "demo": ("demo", "convert generated images and report the speed"),
-    "doctor": ("doctor", "print what a bug report needs"),
+    "Make tensors": {
+        "convert": ("convert", "convert any images with any recipe"),
+        "presets": ("convert", "list the presets, or print a preset or a model's preprocessing as a recipe file"),
+        "mount": ("mount", "show the tensors in a folder without storing them"),
+    },
+    "Replace a script": {
+        "coco": ("datasets", "convert COCO photographs for RetinaMask"),
+        "veri": ("datasets", "convert VeRi-776 vehicle crops for PAMTRI"),
+        "faces": ("datasets", "convert a folder of face crops for FaceNet"),
+        "cifar10": ("datasets", "convert CIFAR-10 for BiT"),
+        "recover": ("recover", "work out the recipe from images and their old tensors"),
+    },
+    "Check tensors": {
+        "verify": ("inspection", "compare tensors with torchvision's, or with your old files"),
+        "show": ("inspection", "turn tensors back into a picture"),
+    },
+    "Run a model": {
+        "export": ("export", "write a model as ONNX and check it against PyTorch"),
+        "infer": ("infer", "run a model over a tensor folder"),
+        "run": ("run", "run a model on images, and keep only its results"),
+    },
+    "Measure its accuracy": {
+        "score": ("score", "turn a model's result files into its accuracy"),
+        "compare": ("compare", "tell where two result folders differ"),
+    },
+    "Check this machine": {
+        "demo": ("demo", "convert generated images and report the speed"),
+        "doctor": ("doctor", "print what a bug report needs"),
+    },
 }
+_INTRODUCTION = """\
+Datasets to raw .bin tensors for NPUs, byte for byte; models to ONNX; results to accuracy.
+
+Example:
+  fastbin convert imagenet/val bins --preset imagenet"""
 
 
-class _Command(Parser):
-    undefined = ""
-
-    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
-        if name := self.undefined:
-            self.undefined = ""
-            getattr(importlib.import_module(f"fastbin._cli.{COMMANDS[name][0]}"), f"define_{name}")(self)
-        return super().parse_known_args(args, namespace)
+def _define(module: str, name: str, parser: Parser) -> None:
+    getattr(importlib.import_module(f"fastbin._cli.{module}"), f"define_{name}")(parser)
 
 
 def build_parser() -> Parser:
+    lists = (
+        "\n".join([f"{task}:", *(f"  {name:<9}{summary}" for name, (_, summary) in commands.items())])
+        for task, commands in COMMANDS.items()
+    )
     parser = Parser(
         prog="fastbin",
-        description="Datasets to raw .bin tensors for NPUs, byte for byte, and models to ONNX.",
+        usage="%(prog)s COMMAND [--help] ...  |  %(prog)s --version",
+        description="\n\n".join([_INTRODUCTION, *lists]),
         epilog="Exit codes: 0 all done, 1 some work failed, 2 refused before any work, 130 interrupted.",
     )
-    parser.add_argument("--version", action="version", version=f"fastbin {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
-    for name, (_, summary) in COMMANDS.items():
-        commands.add_parser(name, help=summary).undefined = name
+    parser.add_argument("--version", action="version", version=f"fastbin {__version__}", help=argparse.SUPPRESS)
+    chosen = parser.add_subparsers(required=True, prog="fastbin", metavar="COMMAND", help=argparse.SUPPRESS)
+    for commands in COMMANDS.values():
+        for name, (module, _) in commands.items():
+            chosen.add_parser(name).define = functools.partial(_define, module, name)
     return parser

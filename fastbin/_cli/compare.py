@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import fastbin
-from fastbin._cli.arguments import positive
-from fastbin._cli.messages import Progress, say
-from fastbin._cli.score import add_reading_flags, number, options_of
-from fastbin._score import DTYPES
-from fastbin._text import printable
+from fastbin._base.text import printable
+from fastbin._cli.arguments import Parser, keywords_from
+from fastbin._cli.messages import ProgressBar, say
+from fastbin._options.score import CompareOptions
+from fastbin._options.values import number
 
 _FLIPS_SHOWN = 20
 _OUTPUT = """\
@@ -21,25 +21,23 @@ Output {output} ({dtype_a} and {dtype_b}): {differing:,} image(s) differ
   top-1 changed: {top1_changed:,}"""
 
 
-def define_compare(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Tell where two result folders differ, such as onnxruntime's and an NPU's."
+def define_compare(parser: Parser) -> None:
+    parser.introduce(
+        "A B", "tell where two result folders differ, such as a CPU's and an NPU's", "cpu npu --min-cosine 0.999"
+    )
     parser.set_defaults(run=_compare)
-    add = parser.add_argument
-    add("a", metavar="A", help="the results to trust")
-    add("b", metavar="B", help="the results to check")
+    parser.add_argument("a", metavar="A", help="the results to trust")
+    parser.add_argument("b", metavar="B", help="the results to check")
+    add = parser.group("Set the exit code").add_argument
     add("--min-cosine", type=number, metavar="X", help="exit with 1 if any image's cosine is lower")
     add("--max-difference", type=number, metavar="X", help="exit with 1 if any value differs by more")
-    add("--plot", metavar="PNG", help="draw the distribution over the images")
-    add("--worst", type=positive, metavar="N", help="how many images to list per output (default: 5)")
-    for side in "ab":
-        add(f"--dtype-{side}", choices=DTYPES, help=f"of {side.upper()}'s .bin files (default: by size and content)")
-    add("--label-offset", type=int, metavar="N", help="added to each label (default: 1 with 1,001 scores, else 0)")
-    add_reading_flags(parser)
+    parser.add_options(CompareOptions)
+    parser.add_report_flags()
 
 
 def _compare(args: argparse.Namespace) -> int:
-    with Progress("images", args.quiet) as progress:
-        report = fastbin.compare(**options_of(args, "min_cosine", "max_difference"), progress=progress)
+    with ProgressBar("images", args.quiet) as progress:
+        report = fastbin.compare(args.a, args.b, progress=progress, **keywords_from(args, CompareOptions))
     misses = [miss for output in report["outputs"] for miss in _misses(output, args.min_cosine, args.max_difference)]
     if args.json:
         print(json.dumps({"ok": not misses, **report}))

@@ -5,34 +5,41 @@ from __future__ import annotations
 import argparse
 
 import fastbin
-from fastbin._cli.jobs import add_job_flags, add_writing_flags, chosen_job, run_jobs
+from fastbin._base.text import show_shape
+from fastbin._cli.arguments import Parser, options_from
+from fastbin._cli.jobs import add_job_flags, job_recipe, run_jobs
 from fastbin._cli.mask_flags import add_mask_flags, mask_jobs
 from fastbin._cli.recipe_flags import add_variant_flags, chosen_recipe
+from fastbin._options.convert import ConvertOptions
 from fastbin._system.process import tuned_process
-from fastbin._text import show_shape
 
 
-def define_convert(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Convert any images with any recipe."
+def define_convert(parser: Parser) -> None:
+    parser.introduce(
+        "SRC OUT --preset NAME", "convert any images with any recipe", "imagenet/val bins --preset imagenet"
+    )
     parser.set_defaults(run=_convert)
-    add_job_flags(parser, "OUT", "the tensor folder")
+    add_job_flags(parser, "OUT", "the tensor folder", ConvertOptions)
     add_mask_flags(parser)
-    add_writing_flags(parser)
+    parser.add_report_flags()
 
 
-def define_presets(parser: argparse.ArgumentParser) -> None:
-    parser.description = "List the presets, or print a preset or a model's preprocessing as a recipe file."
+def define_presets(parser: Parser) -> None:
+    summary = "list the presets, or print a preset or a model's preprocessing as a recipe file"
+    parser.introduce("[NAME]", summary, "yolo --size 320 > yolo.toml")
     parser.set_defaults(run=_presets, recipe=None, transform=None, function=None)
     add = parser.add_mutually_exclusive_group().add_argument
     add("preset", nargs="?", metavar="NAME", help="the preset to print")
     add("--model", metavar="NAME_OR_FOLDER", help="print the preprocessing of this timm or Hugging Face model")
     add_variant_flags(parser)
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_report_flags(quiet=False)
 
 
 def _convert(args: argparse.Namespace) -> int:
     with tuned_process():
-        job = chosen_job(args, args.output)
+        from fastbin._convert.job import job_of
+
+        job = job_of(args.source, args.output, job_recipe(args), options_from(args, ConvertOptions))
         return run_jobs([job, *mask_jobs(job, args)], args)
 
 
@@ -41,8 +48,8 @@ def _presets(args: argparse.Namespace) -> int:
 
     from fastbin._recipe.presets import PRESETS
     from fastbin._recipe.recipe import resamplers, spec_of
-    from fastbin._recipe.steps import Warp
     from fastbin._recipe.stored import to_table
+    from fastbin._steps.warp import Warp
 
     if recipe := chosen_recipe(args):
         print(json.dumps(to_table(recipe)) if args.json else fastbin.dump_recipe(recipe).rstrip())

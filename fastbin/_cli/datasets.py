@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import fastbin
-from fastbin._cli.arguments import positive
-from fastbin._cli.jobs import add_common_flags, add_writing_flags, run_jobs
-from fastbin._cli.messages import Progress
-from fastbin._cli.output_flags import SIDE_FILES, add_side_file_flags, side_file_keywords
-from fastbin._cli.recipe_flags import adjusted
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
+from fastbin._cli.arguments import Parser, keywords_from
+from fastbin._cli.jobs import run_jobs
+from fastbin._cli.messages import ProgressBar
+from fastbin._cli.recipe_flags import add_adjusting_flags, adjusted
+from fastbin._options.convert import WriteOptions
+from fastbin._options.output import SIDE_FILES, SideFileOptions
+from fastbin._options.values import positive
 from fastbin._system.process import tuned_process
 
 if TYPE_CHECKING:
-    from fastbin._engine.job import Job
+    from fastbin._convert.job import Job
     from fastbin._store.sidecars import Sidecar
 
 _log = logging.getLogger("fastbin")
@@ -27,19 +29,21 @@ _SHOWN = "(default: %(default)s)"
 _COCO_PLACES = ("./val2017", "./coco/val2017", "/opt/npu/coco/val2017/")
 
 
-def _define(parser: argparse.ArgumentParser, jobs: Callable[[argparse.Namespace], list[Job]]) -> None:
+def _define(parser: Parser, jobs: Callable[[argparse.Namespace], list[Job]]) -> None:
     def run(args: argparse.Namespace) -> int:
         with tuned_process():
             return run_jobs(jobs(args), args)
 
     parser.set_defaults(run=run)
-    add_side_file_flags(parser)
-    add_common_flags(parser)
-    add_writing_flags(parser)
+    add_adjusting_flags(parser, layout=False)
+    parser.add_options(SideFileOptions)
+    parser.add_options(WriteOptions)
+    parser.add_report_flags()
 
 
-def define_coco(parser: argparse.ArgumentParser) -> None:
-    parser.description, add = "Convert COCO photographs for RetinaMask.", parser.add_argument
+def define_coco(parser: Parser) -> None:
+    parser.introduce("[SRC] [OUT]", "convert COCO photographs for RetinaMask", "val2017 bins --workers 32")
+    add = parser.group("Say where the data is and goes, as for the script").add_argument
     add("source", nargs="?", metavar="SRC", help=f"the images (default: the first of {', '.join(_COCO_PLACES)})")
     add("output", nargs="?", metavar="OUT", help="the tensor folder (default: ./bins/)")
     add("--image_src_path", metavar="SRC", help="the same as SRC")
@@ -49,8 +53,9 @@ def define_coco(parser: argparse.ArgumentParser) -> None:
     _define(parser, _coco)
 
 
-def define_veri(parser: argparse.ArgumentParser) -> None:
-    parser.description, add = "Convert VeRi-776 vehicle crops for PAMTRI.", parser.add_argument
+def define_veri(parser: Parser) -> None:
+    parser.introduce("", "convert VeRi-776 vehicle crops for PAMTRI", "--root data --test-batch 16")
+    add = parser.group("Say where the data is and goes, as for the script").add_argument
     add("--root", default="./PAMTRI/MultiTaskNet/data", metavar="DIR", help=f"holds the dataset's folder {_SHOWN}")
     add("-d", "--dataset", default="veri", metavar="NAME", help=f"the dataset's folder {_SHOWN}")
     add("--query_dir", metavar="DIR", help="the query images (default: ROOT/NAME/image_query)")
@@ -61,16 +66,26 @@ def define_veri(parser: argparse.ArgumentParser) -> None:
     _define(parser, _veri)
 
 
-def define_faces(parser: argparse.ArgumentParser) -> None:
-    parser.description, add = "Convert a folder of face crops for FaceNet.", parser.add_argument
+def define_faces(parser: Parser) -> None:
+    parser.introduce(
+        "--crop_dir DIR --save_dir DIR",
+        "convert a folder of face crops for FaceNet",
+        "--crop_dir lfw_crops --save_dir out",
+    )
+    add = parser.group("Say where the data is and goes, as for the script").add_argument
     add("--crop_dir", required=True, metavar="DIR", help="holds one folder per person")
     add("--save_dir", required=True, metavar="DIR", help="gets xb_results/ (images) and yb_results/ (labels)")
     add("--batch_size", type=positive, default=1, metavar="N", help=f"images per file {_SHOWN}")
     _define(parser, _faces)
 
 
-def define_cifar10(parser: argparse.ArgumentParser) -> None:
-    parser.description, add = "Convert CIFAR-10 for BiT.", parser.add_argument
+def define_cifar10(parser: Parser) -> None:
+    parser.introduce(
+        "--dataset_path PATH --save_path DIR --label_path FILE",
+        "convert CIFAR-10 for BiT",
+        "--dataset_path data --save_path bins --label_path label.txt",
+    )
+    add = parser.group("Say where the data is and goes, as for the script").add_argument
     add("--dataset_path", required=True, metavar="PATH", help="the archive, its folder or the parent; else downloaded")
     add("--save_path", required=True, metavar="DIR", help="the tensor folder")
     add("--label_path", required=True, metavar="FILE", help="gets one line of labels per tensor file")
@@ -85,11 +100,11 @@ def _side_files(args: argparse.Namespace, recipe: fastbin.Recipe, part: str = ""
     from fastbin._store.sidecars import asked_sidecars
     from fastbin._system.files import is_stream
 
-    keywords = side_file_keywords(args)
+    keywords = keywords_from(args, SideFileOptions)
     for key in SIDE_FILES:
-        if part and key != "aipp_config" and keywords[key] and not is_stream(Path(keywords[key])):
+        if part and key != "aipp_config" and keywords.get(key) and not is_stream(Path(keywords[key])):
             keywords[key] = f"_{part}".join(os.path.splitext(keywords[key]))
-    return asked_sidecars(recipe, **keywords)
+    return asked_sidecars(recipe, SideFileOptions(**keywords))
 
 
 def _holds_images(path: str) -> bool:
@@ -106,17 +121,17 @@ def _coco_paths(args: argparse.Namespace) -> tuple[str, str]:
     )
     # Beside a source flag, a lone folder is the output, unless it is plainly the images again.
     if by_position or (args.image_src_path and args.source and _holds_images(args.source)):
-        raise RefusedError("a folder is given both by position and by flag; give the source and the output once each")
+        raise RefusedError("a folder is given both by position and by flag", "give the source and the output once each")
     if source is None:
         source = next(filter(os.path.isdir, _COCO_PLACES), None)
         if source is None:
-            raise RefusedError(f"no images in {', '.join(_COCO_PLACES)}; give their folder: fastbin coco FOLDER")
+            raise RefusedError(f"no images in {', '.join(_COCO_PLACES)}", "give their folder: fastbin coco FOLDER")
         _log.info("taking the images in %s", source)
     return source, "./bins/" if output is None else output
 
 
 def _coco(args: argparse.Namespace) -> list[Job]:
-    from fastbin._engine.job import Job
+    from fastbin._convert.job import Job
     from fastbin._sources import Source, open_source
     from fastbin._store.naming import Packing
 
@@ -127,13 +142,13 @@ def _coco(args: argparse.Namespace) -> list[Job]:
 
 
 def _veri(args: argparse.Namespace) -> list[Job]:
-    from fastbin._engine.job import Job
+    from fastbin._convert.job import Job
     from fastbin._sources import open_source
     from fastbin._sources.veri import veri_source
     from fastbin._store import naming, sidecars
 
     if os.path.realpath(args.save_query) == os.path.realpath(args.save_gallery):
-        raise RefusedError(f"query and gallery would both write {args.save_query}/0.bin; give each its own folder")
+        raise RefusedError(f"query and gallery would both write {args.save_query}/0.bin", "give each its own folder")
     recipe = adjusted(fastbin.preset("pamtri"), args)
     packing = naming.Packing(batch_size=args.test_batch, last_batch="short", names="index")
     jobs = []
@@ -149,7 +164,7 @@ def _veri(args: argparse.Namespace) -> list[Job]:
 
 
 def _faces(args: argparse.Namespace) -> list[Job]:
-    from fastbin._engine.job import Job
+    from fastbin._convert.job import Job
     from fastbin._sources import Source, open_source
     from fastbin._store.naming import Packing
 
@@ -160,7 +175,7 @@ def _faces(args: argparse.Namespace) -> list[Job]:
 
 
 def _cifar10(args: argparse.Namespace) -> list[Job]:
-    from fastbin._engine.job import Job
+    from fastbin._convert.job import Job
     from fastbin._sources import Source, cifar, open_source
     from fastbin._store import naming, sidecars
 
@@ -170,7 +185,7 @@ def _cifar10(args: argparse.Namespace) -> list[Job]:
         from fastbin._sources.download import download_cifar10
 
         _log.info("CIFAR-10 is not in %s; downloading it", args.dataset_path)
-        with Progress("bytes", args.quiet) as progress:
+        with ProgressBar("bytes", args.quiet) as progress:
             download_cifar10(args.dataset_path, args.url, progress)
     reader = open_source(Source("cifar10", args.dataset_path, args.split))
     return [Job(reader, recipe, args.save_path, naming.Packing(batch_size=args.batch_size, names="index"), side_files)]

@@ -5,19 +5,21 @@ import logging
 from pathlib import Path
 
 from fastbin._cli import datasets
-from fastbin._cli.arguments import Parser, positive
+from fastbin._cli.arguments import Parser
+from fastbin._options.values import positive
 
 _log = logging.getLogger("fastbin")
 _COCO_SIZES = ((640, 480), (640, 427), (480, 640), (500, 375), (640, 426), (427, 640), (612, 612), (640, 360))
 
 
-def define_demo(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Run `fastbin coco` on generated JPEGs in a temporary folder, which is then removed."
-    parser.set_defaults(run=_demo)
-    parser.add_argument("--count", type=positive, default=64, metavar="N", help="images, of 17 MB each (default: 64)")
-    parser.add_argument(
-        "-j", "--workers", type=positive, metavar="N", help="threads (default: the CPUs that may be used)"
+def define_demo(parser: Parser) -> None:
+    parser.introduce(
+        "", "run `fastbin coco` on generated JPEGs in a temporary folder, which is then removed", "--count 16"
     )
+    add = parser.group("Size the job").add_argument
+    parser.set_defaults(run=_demo)
+    add("--count", type=positive, default=64, metavar="N", help="images, of 17 MB each (default: 64)")
+    add("-j", "--workers", type=positive, metavar="N", help="threads (default: the CPUs that may be used)")
 
 
 def _generate(folder: Path, count: int) -> None:

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from fastbin._base.text import printable, show_bytes
+from fastbin._cli.arguments import Parser
 from fastbin._cli.messages import say
-from fastbin._text import printable, show_bytes
 
 _LABELS = {
     **{"usable_cpus": "usable CPUs", "usable_memory_bytes": "usable memory", "cpu": "for CPU"},
@@ -15,12 +16,13 @@ _LABELS = {
 _LINE_WIDTH = 116
 
 
-def define_doctor(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Print the versions, the CPU, the kernel cache, and what a folder's file system allows."
+def define_doctor(parser: Parser) -> None:
+    summary = "print the versions, the CPU, the kernel cache, and what a folder's file system allows"
+    parser.introduce("[FOLDER]", summary, "/data/bins")
     parser.set_defaults(run=_doctor)
     add = parser.add_argument
     add("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER", help="where the tensors go (default: here)")
-    add("--json", action="store_true", help="print the result as JSON")
+    parser.add_report_flags(quiet=False)
 
 
 def _doctor(args: argparse.Namespace) -> int:

@@ -9,14 +9,14 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fastbin._cli.arguments import positive, shape
-from fastbin._cli.jobs import add_report_flags
-from fastbin._cli.messages import Progress
+from fastbin._base.errors import RefusedError, missing_extra
+from fastbin._base.text import printable, show_shape
+from fastbin._cli.arguments import Parser
+from fastbin._cli.messages import ProgressBar
 from fastbin._cli.recipe_flags import add_device_flags, add_recipe_flags, adjusted, chosen_recipe
-from fastbin._errors import RefusedError, missing_extra
+from fastbin._options.values import positive, shape
 from fastbin._steps.spec import ITEM_BYTES
 from fastbin._system.process import tuned_process
-from fastbin._text import printable, show_shape
 
 if TYPE_CHECKING:
     from fastbin._verify.findings import Findings
@@ -25,44 +25,49 @@ _SHOWN_PER_KIND = 100
 _DRAWN = 16
 
 
-def define_verify(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Recompute a folder's tensors with torchvision, Pillow and OpenCV, and compare the bytes."
+def define_verify(parser: Parser) -> None:
+    summary = "recompute a folder's tensors with torchvision, Pillow and OpenCV, and compare the bytes"
+    parser.introduce("OUT", summary, "bins --sample 100")
     parser.set_defaults(run=_verify)
     add = parser.add_argument
     add("output", type=Path, metavar="OUT", help="a folder that fastbin wrote")
+    add = parser.group("Choose what to compare").add_argument
     add("--against", type=Path, metavar="DIR", help="compare with these files instead; needs no torch")
     add("--images", metavar="DIR", help="where the images are now, if they have moved")
     add("--function", metavar="MODULE:NAME", help="the function that made the folder, to let verify call it")
     add("--sample", type=positive, metavar="N", help="compare the content of only N files")
     add("-j", "--workers", type=positive, metavar="N", help="threads (default: the CPUs that may be used)")
-    add_report_flags(parser)
+    parser.add_report_flags()
 
 
-def define_show(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Draw a tensor, and print its shape and value range. A foreign file needs a recipe or a shape."
+def define_show(parser: Parser) -> None:
+    summary = "draw a tensor, and print its shape and value range. A foreign file needs a recipe or a shape"
+    parser.introduce("PATH", summary, "bins/0.bin -o picture.png")
     parser.set_defaults(run=_show)
     add = parser.add_argument
     add("file", type=Path, metavar="PATH", help="a .bin or .npy tensor, or a folder of them")
+    add = parser.group("Draw").add_argument
     add("-o", "--output", type=Path, metavar="PNG", help="the picture to write; without it, only print")
     add_recipe_flags(parser, required=False)
+    add = parser.group("Describe a foreign file").add_argument
     add("--shape", type=shape, help="such as 3,224,224 or 8,224,224,3")
     add("--dtype", choices=ITEM_BYTES, metavar="DTYPE", help="default: the recipe's, or float32")
     add_device_flags(parser)
-    add(
+    parser.group("Draw").add_argument(
         "--limit", type=positive, metavar="N", help=f"the first N images (default: {_DRAWN} of a folder, all of a file)"
     )
-    add("--json", action="store_true", help="print the result as JSON")
+    parser.add_report_flags(quiet=False)
 
 
 def _verify(args: argparse.Namespace) -> int:
-    with tuned_process(), Progress("files", args.quiet) as progress:
+    with tuned_process(), ProgressBar("files", args.quiet) as progress:
         if args.against:
             from fastbin._verify.against import compare
 
             findings = compare(args.output, args.against, args.images, args.sample, progress)
         else:
             from fastbin._recipe.recipe import function_of
-            from fastbin._store.record import open_record
+            from fastbin._store.recorded import open_record
             from fastbin._system.machine import usable_cpus
 
             record = open_record(args.output)  # Refuses a wrong folder before torch takes seconds to load.
@@ -71,7 +76,8 @@ def _verify(args: argparse.Namespace) -> int:
                 fix = f"add --function {shlex.quote(function.name)}" if function else "leave out --function"
                 raise RefusedError(
                     f"{args.output} was made by {'a function' if function else 'a recipe'}, "
-                    f"and verify runs only code that you name; {fix}"
+                    "and verify runs only code that you name",
+                    fix,
                 )
             try:
                 from fastbin._verify.folder import verify
@@ -115,11 +121,11 @@ def _show(args: argparse.Namespace) -> int:
     from fastbin._recipe.recipe import Recipe
 
     if args.output and args.output.suffix.lower() != ".png":
-        raise RefusedError(f"{args.output}: the picture is a PNG; give a name that ends in .png")
+        raise RefusedError(f"{args.output}: the picture is a PNG", "give a name that ends in .png")
     recipe = chosen_recipe(args)
     if args.scale is not None or args.zero_point or args.pixel_format:
         if recipe is None and not (args.pixel_format and args.shape):
-            raise RefusedError("a recorded file needs no device flags; for a foreign one, also give its recipe")
+            raise RefusedError("a recorded file needs no device flags", "for a foreign one, also give its recipe")
         recipe = adjusted(recipe or Recipe(), args)
     limit, files = args.limit or (_DRAWN if args.file.is_dir() else None), []
     drawn: list[Any] = []

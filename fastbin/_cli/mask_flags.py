@@ -5,16 +5,17 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
+from fastbin._cli.arguments import Parser
 
 if TYPE_CHECKING:
-    from fastbin._engine.job import Job
+    from fastbin._convert.job import Job
 
 _IGNORED = 255  # The id that segmentation datasets keep for pixels that do not count.
 
 
-def add_mask_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def add_mask_flags(parser: Parser) -> None:
+    add = parser.group("Also convert label masks").add_argument
     add("--masks", metavar="DIR", help="label masks, named as the images; they get the images' geometry")
     add("--mask-out", metavar="DIR", help="the folder for the masks' tensors")
     add("--mask-dtype", choices=("int64", "int32", "uint8"), help="default: int64")
@@ -26,16 +27,18 @@ def mask_jobs(job: Job, args: argparse.Namespace) -> list[Job]:
     if all(value is None for value in (args.masks, args.mask_out, args.mask_dtype, args.mask_fill)):
         return []
     if args.masks is None or args.mask_out is None:
-        raise RefusedError("--masks DIR and --mask-out DIR go together, and the other mask flags with them; give both")
-    from fastbin._engine.job import Job, fitted
+        raise RefusedError(
+            "--masks DIR and --mask-out DIR go together, and the other mask flags with them", "give both"
+        )
+    from fastbin._convert.job import Job, fitted
     from fastbin._recipe.masks import mask_recipe
     from fastbin._sources.masks import masks_of
-    from fastbin._sources.tiles import TileReader
 
     recipe = mask_recipe(job.recipe, args.mask_dtype or "int64", _IGNORED if args.mask_fill is None else args.mask_fill)
-    images = job.reader.inner if isinstance(job.reader, TileReader) else job.reader
-    reader = masks_of(images, args.masks, job.recipe.decoder)
+    reader = masks_of(job.reader.whole_images, args.masks, job.recipe.decoder)
     masks = Job(*fitted(reader, recipe, job.packing.batch_size), args.mask_out, job.packing)
     if masks.folder.is_relative_to(job.folder):
-        raise RefusedError(f"{args.mask_out} is, or lies in, the images' output; give the masks a folder of their own")
+        raise RefusedError(
+            f"{args.mask_out} is, or lies in, the images' output", "give the masks a folder of their own"
+        )
     return [masks]

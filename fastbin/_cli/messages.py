@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from fastbin._text import printable
+from fastbin._base.text import printable
 
 _LOG_LINE_SECONDS = 5
 
@@ -39,7 +39,7 @@ def showing_log(quiet: bool) -> Iterator[None]:
         log.propagate = before[1]
 
 
-class Progress(contextlib.AbstractContextManager["Progress"]):
+class ProgressBar(contextlib.AbstractContextManager["ProgressBar"]):
     """A bar on a terminal, and a plain line every few seconds in a log."""
 
     def __init__(self, unit: str, quiet: bool) -> None:

@@ -7,29 +7,32 @@ import shlex
 from typing import Any
 
 import fastbin
-from fastbin._cli.arguments import numbers, side_or_size
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
+from fastbin._cli.arguments import Parser, numbers, side_or_size
 from fastbin._steps.spec import DTYPES
 
+_CHOOSE = "Choose the recipe (one of the first flags)"
+_ADJUST = "Adjust the tensors for a device"
 _ADJUSTED = ("dtype", "layout", "pillow_order", "scale", "zero_point", "pixel_format")
 
 
-def add_recipe_flags(parser: argparse.ArgumentParser, required: bool) -> None:
-    add = parser.add_mutually_exclusive_group(required=required).add_argument
+def add_recipe_flags(parser: Parser, required: bool) -> None:
+    add = parser.group(_CHOOSE).add_mutually_exclusive_group(required=required).add_argument
     add("--preset", metavar="NAME", help="one of `fastbin presets`")
     add("--recipe", metavar="FILE", help="a recipe file")
     add("--model", metavar="NAME_OR_FOLDER", help="the preprocessing of a timm or Hugging Face model")
     add("--transform", metavar="MODULE:NAME", help="your torchvision or timm transform, from the current folder")
     if required:  # Without images, a function has no shape.
         add("--function", metavar="MODULE:NAME", help="any function of yours from a PIL image to an array; not fused")
-        parser.add_argument("--function-takes", choices=("image", "path"), help="default: image, in RGB")
-        parser.add_argument("--function-varies", action="store_true", help="the array's shape depends on the image")
+        add = parser.group(_CHOOSE).add_argument
+        add("--function-takes", choices=("image", "path"), help="default: image, in RGB")
+        add("--function-varies", action="store_true", help="the array's shape depends on the image")
     add_variant_flags(parser)
 
 
-def add_variant_flags(parser: argparse.ArgumentParser) -> None:
+def add_variant_flags(parser: Parser) -> None:
     """Those that go with --preset or --model."""
-    add = parser.add_argument
+    add = parser.group(_CHOOSE).add_argument
     add("--size", type=side_or_size, metavar="N|WxH", help="the preset's final side, or its width and height")
     for key in ("mean", "std"):
         add(f"--{key}", type=numbers, nargs="+", metavar="X", help=f"the preset's {key}: one number, or three")
@@ -48,43 +51,45 @@ def chosen_recipe(args: argparse.Namespace) -> fastbin.Recipe | None:
         return fastbin.preset(args.preset, size=args.size, **moments)
     if args.size or moments:
         flag = next(iter(moments), "size")
-        raise RefusedError(f"--{flag} goes with --preset; a recipe file, a model or a transform has its own")
+        raise RefusedError(f"--{flag} goes with --preset", "a recipe file, a model or a transform has its own")
     if args.model is not None:
         return fastbin.from_model(args.model, backend=args.model_backend)
     if args.recipe is not None:
         return fastbin.load_recipe(args.recipe)
     if args.transform is None:
         return None
-    from fastbin._user_code import import_object
+    from fastbin._base.user_code import import_object
+    from fastbin._recipe.torchvision import from_named_transform
 
     transform = import_object(args.transform)
     try:
-        return fastbin.from_torchvision(transform)
+        return from_named_transform(transform, shlex.quote(args.transform))
     except RefusedError as error:
-        cause = str(error).replace("MODULE:NAME", shlex.quote(args.transform))
-        raise RefusedError(f"{args.transform}: {cause}") from None
+        raise RefusedError(f"{args.transform}: {error.cause}", error.fix) from None
 
 
 def _function_recipe(args: argparse.Namespace) -> fastbin.Recipe:
     for key in ("size", "mean", "std", "layout", "no_normalize", "pillow_order"):
         if getattr(args, key, None):
             raise RefusedError(
-                f"--{key.replace('_', '-')} cannot reach into a function; do that inside {args.function}"
+                f"--{key.replace('_', '-')} cannot reach into a function", f"do that inside {args.function}"
             )
     takes, dtype = args.function_takes or "image", getattr(args, "dtype", None)
     return fastbin.from_function(args.function, takes=takes, varies=args.function_varies, dtype=dtype)
 
 
-def add_adjusting_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def add_adjusting_flags(parser: Parser, layout: bool = True) -> None:
+    add = parser.group(_ADJUST).add_argument
     add("--dtype", choices=DTYPES, help="default: the recipe's")
+    if layout:
+        add("--layout", choices=("chw", "hwc", "cwh"), type=str.lower, help="default: the recipe's")
     add_device_flags(parser)
     add("--no-normalize", action="store_true", help="drop the value steps")
     add("--pillow-order", choices=("12.1", "12.2", "13.0"), help="resize as this Pillow does (default: installed)")
 
 
-def add_device_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def add_device_flags(parser: Parser) -> None:
+    add = parser.group(_ADJUST).add_argument
     add("--scale", type=float, metavar="S", help="quantise to int8 or uint8: round(value / S) + zero point")
     add("--zero-point", type=int, metavar="Z", help="default: 0")
     add("--pixel-format", choices=("rgb888", "nv12", "nv21"), type=str.lower, help="bytes for a device that normalises")

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fastbin._cli.arguments import Parser, positive, shape
-from fastbin._cli.jobs import add_report_flags
-from fastbin._cli.messages import Progress, say
-from fastbin._cli.source_flags import add_source_flags, chosen_reader
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
+from fastbin._base.text import printable
+from fastbin._cli.arguments import Parser, keywords_from, options_from
+from fastbin._cli.jobs import add_source
+from fastbin._cli.messages import ProgressBar, say
+from fastbin._options.source import SourceOptions
+from fastbin._options.values import positive, shape
 from fastbin._steps.spec import DTYPES
 from fastbin._system.process import tuned_process
-from fastbin._text import printable
 
 if TYPE_CHECKING:
     from fastbin._recover.pairing import Pairing
@@ -25,29 +26,34 @@ _SHOWN_PROBLEMS = 5
 _INEXACT = "# INEXACT: the nearest recipe that `fastbin recover` found. It does not give the old files' bytes.\n"
 
 
-def define_recover(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Find a recipe that gives your old files byte for byte, and prove it on pairs held out."
+def define_recover(parser: Parser) -> None:
+    summary = "find a recipe that gives your old files byte for byte, and prove it on pairs held out"
+    parser.introduce("SRC OLD_BINS", summary, "val2017 old_bins -o recipe.toml")
     parser.set_defaults(run=_recover)
-    add_source_flags(parser)
+    add_source(parser)
     add = parser.add_argument
     add("old", type=Path, metavar="OLD_BINS", help="the folder of tensors that were made of these images")
+    add = parser.group("Search, and write the recipe").add_argument
     add("-o", "--output", type=Path, metavar="FILE", help="the recipe file to write; without it, only print")
     add("--shape", type=shape, help="a hint, such as 3,224,224 or 8,224,224,3")
     add("--dtype", choices=(*DTYPES, "float64"), help="a hint")
     add("--proof", type=positive, metavar="N", help="prove the recipe on N held-out pairs (default: 32)")
     add("--overwrite", dest="replaces", action="store_true", help="replace a FILE that holds another recipe")
-    add_report_flags(parser)
+    parser.add_options(SourceOptions)
+    parser.add_report_flags()
 
 
 def _recover(args: argparse.Namespace) -> int:
     if args.output and (args.output.is_dir() or args.output.suffix.lower() in (".bin", ".npy", ".png")):
-        raise RefusedError(f"{args.output} is no name for a recipe file; give one such as -o recipe.toml")
-    with tuned_process(), Progress("pairs", args.quiet) as progress:
+        raise RefusedError(f"{args.output} is no name for a recipe file", "give one such as -o recipe.toml")
+    with tuned_process(), ProgressBar("pairs", args.quiet) as progress:
         from fastbin._recover.forms import Hints
         from fastbin._recover.recovery import recover
+        from fastbin._sources import Source, open_source
 
         hints = Hints(args.shape, args.dtype)
-        pairing, recovery = recover(chosen_reader(args), args.old, hints, args.proof, progress)
+        reader = open_source(Source.at(args.source, options_from(args, SourceOptions)))
+        pairing, recovery = recover(reader, args.old, hints, args.proof, progress)
         result = _result(pairing, recovery, args)
         if args.output:
             result["picture"] = _write(args.output, result["recipe"], recovery, args.replaces)
@@ -115,9 +121,7 @@ def _command(pairing: Pairing, args: argparse.Namespace) -> str:
     def path(name: object) -> str:
         return f"./{name}" if str(name).startswith("-") else str(name)
 
-    source_flags = Parser()
-    add_source_flags(source_flags)
-    flags = {key: getattr(args, key) for key in vars(source_flags.parse_args(["."])) if key != "source"}
+    flags = keywords_from(args, SourceOptions)
     if packing := pairing.packing:
         usual = Packing(batch_size=packing.batch_size, names="index") if packing.batch_size else Packing()
         flags |= {key: value for key, value in asdict(packing).items() if value != getattr(usual, key)}
@@ -144,7 +148,7 @@ def _write(path: Path, text: str, recovery: Recovery, replaces: bool) -> str | N
         with open(path, "rb") as file:
             before = file.read(1 << 16)
         if before and before != text.encode() and not before.startswith(_INEXACT.encode()):
-            raise RefusedError(f"{path} holds something else; give another name with -o, or add --overwrite")
+            raise RefusedError(f"{path} holds something else", "give another name with -o, or add --overwrite")
     write_atomically(path, text.encode())
     if is_stream(path) or not (content := picture(recovery)):
         return None
@@ -174,7 +178,7 @@ def _lines(result: dict[str, Any], args: argparse.Namespace) -> Iterator[str]:
     if size := result["difference"]:
         lines.append(
             f"difference: at worst {100 * size['share']:.3g}% of a tensor's values, by {size['mean_levels']:.3g} "
-            f"levels of 255 on average and {size['largest_levels']:.3g} at most"
+            f"of 255 pixel values on average and {size['largest_levels']:.3g} at most"
         )
         lines.append(f"picture: {result['picture'] or 'add -o FILE to get one'} (old, new, difference)")
     lines += [f"note: {note}" for note in result["notes"]]

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fastbin._errors import FastbinError
+from fastbin._base.errors import FastbinError
 from fastbin._system.locks import locked
 from fastbin._system.machine import require_linux
 

@@ -8,8 +8,8 @@ import numpy as np
 from fastbin._kernels.files import Files
 from fastbin._kernels.loader import function
 from fastbin._kernels.memory import address_of, thread_buffer
+from fastbin._kernels.prepared import PreparedImages
 from fastbin._kernels.records import PAGE, TARGET, WRITE_BYTES, WRITING
-from fastbin._kernels.samples import Samples
 
 STAGING_BYTES = 3 * PAGE  # What `stage` may need for a sample beside its tensor.
 _FIELDS = WRITING.names or ()
@@ -33,7 +33,7 @@ class Targets:
 class Piece:
     """Samples in a row whose files begin with the same header."""
 
-    def __init__(self, samples: Samples, part: range, targets: Targets, header: bytes) -> None:
+    def __init__(self, samples: PreparedImages, part: range, targets: Targets, header: bytes) -> None:
         self.samples, self.part, self.targets, self.header = samples, part, targets, array("B", header)
         self.placements = samples.placements[part.start : part.stop]
 

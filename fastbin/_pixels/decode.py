@@ -13,11 +13,11 @@ from typing import IO, TYPE_CHECKING, TypeVar, Union
 import cv2
 import numpy as np
 
-from fastbin import _checks as checks
-from fastbin._errors import ImageError
+from fastbin._base import checks
+from fastbin._base.errors import ImageError
+from fastbin._base.limits import MAX_FILE_BYTES, MAX_IMAGE_SIDE, MAX_PIXELS
 from fastbin._kernels.files import probe
 from fastbin._kernels.records import PLAIN_JPEG, PLAIN_PNG, UNUSUAL
-from fastbin._limits import MAX_FILE_BYTES, MAX_IMAGE_SIDE, MAX_PIXELS
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -91,7 +91,7 @@ def decode(content: np.ndarray, kind: int, decoder: str) -> Pixels:
             return pixels if pixels.ndim == 3 else _three_channels(pixels), True
     pixels = _with_pillow(content, _rgb_pixels)  # Under the OpenCV decoder too, for the cause of the failure.
     if not as_pillow:
-        raise ImageError("OpenCV, this recipe's decoder, cannot read it; save it as a plain JPEG or PNG")
+        raise ImageError("OpenCV, this recipe's decoder, cannot read it", "save it as a plain JPEG or PNG")
     return pixels, False
 
 
@@ -108,19 +108,24 @@ def _imread(content: np.ndarray, decoder: str) -> np.ndarray | None:
             return None
 
 
+class _TruncatedError(ImageError):
+    pass
+
+
 def _refuse_if_truncated(content: np.ndarray) -> None:
     """OpenCV before 4.11 would fill the rest of a JPEG with grey."""
     try:
         _with_pillow(content, _rgb_pixels)
-    except ImageError as error:
-        if str(error).startswith("the image is truncated"):
-            raise
+    except _TruncatedError:
+        raise
+    except ImageError:
+        pass
 
 
 def mask_ids(image: Image.Image) -> np.ndarray:
     """Height x width x 1 of int32: a palette's indices, or grey levels of any depth."""
     if len(image.getbands()) > 1 or image.mode == "F":
-        raise ImageError(f"its mode is {image.mode}, which holds no ids; save the mask as a palette or grey image")
+        raise ImageError(f"its mode is {image.mode}, which holds no ids", "save the mask as a palette or grey image")
     ids = np.asarray(image)
     return (ids.view(np.uint8) != 0 if image.mode == "1" else ids).astype(np.int32)[..., None]
 
@@ -157,27 +162,28 @@ def _explained(error: Exception, head: bytes) -> ImageError:
     from PIL import Image
 
     if not head:
-        return ImageError(f"the file is empty; {_REPLACE}")
+        return ImageError("the file is empty", _REPLACE)
     if isinstance(error, Image.DecompressionBombError):
-        return ImageError(f"the image has more pixels than the limit of {MAX_PIXELS:,}; shrink it or remove it")
+        return ImageError(f"the image has more pixels than the limit of {MAX_PIXELS:,}", "shrink it or remove it")
     if not isinstance(error, Image.UnidentifiedImageError):
-        cause = "truncated" if "truncated" in str(error).lower() else "damaged, or in a form that Pillow lacks"
-        return ImageError(f"the image is {cause} ({error}); {_REPLACE}")
+        if "truncated" in str(error).lower():  # Pillow tells it only in words.
+            return _TruncatedError(f"the image is truncated ({error})", _REPLACE)
+        return ImageError(f"the image is damaged, or in a form that Pillow lacks ({error})", _REPLACE)
     if head.startswith((_JPEG_START, _PNG_START)):
-        return ImageError(f"the image's header is truncated, damaged, or in a form that Pillow lacks; {_REPLACE}")
+        return ImageError("the image's header is truncated, damaged, or in a form that Pillow lacks", _REPLACE)
     for name, (signature, plugin) in _NEED_PLUGINS.items():
         if re.match(signature, head, re.DOTALL):
             return ImageError(
-                f"it is {name}, which Pillow reads only with a plugin ({plugin}); convert it to JPEG or PNG"
+                f"it is {name}, which Pillow reads only with a plugin ({plugin})", "convert it to JPEG or PNG"
             )
-    return ImageError(f"not an image; {_REPLACE}")
+    return ImageError("not an image", _REPLACE)
 
 
 def check_pixels(width: int, height: int) -> int:
     if width * height > MAX_PIXELS:
-        raise ImageError(f"{width}x{height} is above the limit of {MAX_PIXELS:,} pixels; shrink it or remove it")
+        raise ImageError(f"{width}x{height} is above the limit of {MAX_PIXELS:,} pixels", "shrink it or remove it")
     if max(width, height) > MAX_IMAGE_SIDE:
-        raise ImageError(f"{width}x{height} has a side above the limit of {MAX_IMAGE_SIDE:,}; cut it or remove it")
+        raise ImageError(f"{width}x{height} has a side above the limit of {MAX_IMAGE_SIDE:,}", "cut it or remove it")
     return width * height
 
 
@@ -212,7 +218,7 @@ def may_be_turned(file: IO[bytes]) -> bool:
 
 def _check_bytes(size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise ImageError("the file is above the limit of 2 GiB; compress the image or remove it")
+        raise ImageError("the file is above the limit of 2 GiB", "compress the image or remove it")
 
 
 def decode_bytes(data: bytes | bytearray | memoryview, decoder: str) -> Pixels:
@@ -231,7 +237,7 @@ def _from_file(path: str | os.PathLike[str], decoder: str, read: Callable[[bytes
                 header_size(file, decoder)  # Spares reading what is no image.
             return read(file.read())
     except OSError as error:
-        raise ImageError(f"{path}: {error.strerror}; check the path and its permissions") from None
+        raise ImageError(f"{path}: {error.strerror}", "check the path and its permissions") from None
     except ImageError as error:
         raise ImageError(f"{path}: {error}") from None
 

@@ -6,16 +6,16 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from fastbin._errors import ImageError, RefusedError
-from fastbin._kernels.samples import Sample, finished
+from fastbin._base.errors import ImageError, RefusedError
+from fastbin._base.text import show_shape
+from fastbin._base.user_code import call, check_code, import_object
+from fastbin._kernels.prepared import PreparedImage, finished
 from fastbin._pixels.decode import ImageLike, pillow_rgb
 from fastbin._pixels.passes import check_tensor_size
 from fastbin._pixels.pipeline import Pipeline
 from fastbin._steps.function import Function
 from fastbin._steps.spec import ITEM_BYTES, Spec
 from fastbin._steps.values import is_clipped, quantised
-from fastbin._text import show_shape
-from fastbin._user_code import call, check_code, import_object
 
 _MOST_AXES = 8  # With more, a .npy header could outgrow its 128 bytes.
 
@@ -33,21 +33,21 @@ class FunctionPipeline(Pipeline):
             result = call(self._function, argument)
             array = np.atleast_1d(np.asarray(result.detach().cpu() if hasattr(result, "detach") else result))
         except (Exception, SystemExit) as error:  # It is the user's code.
-            raise ImageError(f"{name} raised {type(error).__name__}: {error}; mend it, or remove the image") from None
+            raise ImageError(f"{name} raised {type(error).__name__}: {error}", "fix it, or remove the image") from None
         if array.dtype.name not in ITEM_BYTES or not array.size:
-            raise ImageError(f"{name} gave a {type(result).__name__} with no numbers; make it return one array")
+            raise ImageError(f"{name} gave a {type(result).__name__} with no numbers", "make it return one array")
         if array.ndim > _MOST_AXES:
-            raise ImageError(f"{name} gave {array.ndim} axes, above the limit of {_MOST_AXES}; reshape the array")
+            raise ImageError(f"{name} gave {array.ndim} axes, above the limit of {_MOST_AXES}", "reshape the array")
         return array
 
-    def sample(self, argument: Image.Image | str) -> Sample:
+    def sample(self, argument: Image.Image | str) -> PreparedImage:
         array, spec, name = self.call(argument), self.spec, self.step.name
         size = self.step._fixed_size() or self.step._size_of(array.shape)
         if array.shape != spec.shape(size):
             fix = "only two axes may vary" if self.step.varies else "give all one shape, or add --function-varies"
-            raise ImageError(f"{name} gave {show_shape(array.shape)}, not {show_shape(spec.shape(size))}; {fix}")
+            raise ImageError(f"{name} gave {show_shape(array.shape)}, not {show_shape(spec.shape(size))}", fix)
         if array.dtype.name != spec.dtype and not self.step.cast:
-            raise ImageError(f"{name} gave {array.dtype}, but {spec.dtype} for other images; choose one with --dtype")
+            raise ImageError(f"{name} gave {array.dtype}, but {spec.dtype} for other images", "choose one with --dtype")
         check_tensor_size(spec, size)
         clipped = np.count_nonzero(is_clipped(array, spec.dtype, spec.quantisation)) if spec.quantisation else 0
         return finished(self._stored(array), spec, size, int(clipped))
@@ -62,10 +62,10 @@ class FunctionPipeline(Pipeline):
         if array.dtype.name != spec.dtype:
             kept = np.isfinite(stored) == np.isfinite(array) if "float" in spec.dtype else stored == array
             if not kept.all():
-                raise ImageError(f"{spec.dtype} cannot hold what {self.step.name} gave; choose another --dtype")
+                raise ImageError(f"{spec.dtype} cannot hold what {self.step.name} gave", "choose another --dtype")
         return stored
 
-    def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], Sample]:
+    def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], PreparedImage]:
         return lambda tile: self.sample(pillow_rgb(pixels[..., ::-1] if bgr else pixels))
 
     def work_bytes(self, width: int, height: int) -> int:

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbin._errors import ImageError
+from fastbin._base.errors import ImageError
+from fastbin._base.limits import MAX_PIXELS, MAX_TENSOR_BYTES
 from fastbin._kernels import records
 from fastbin._kernels.placements import Placement, Window, resizing
-from fastbin._limits import MAX_PIXELS, MAX_TENSOR_BYTES
 from fastbin._pixels.values import kernel_bits, kernel_values
 from fastbin._steps.framing import Flip, Reframing
 from fastbin._steps.normalize import ValueStep
 from fastbin._steps.resize import Resize
 from fastbin._steps.spec import Size, Spec
 from fastbin._steps.stages import channels_after, fill_of
-from fastbin._steps.step import Mapping, Step
+from fastbin._steps.step import Geometry, Step
 
 _FUSED = {
     "pillow-bilinear": records.BILINEAR,
@@ -122,7 +122,7 @@ class Planner:
                     canvases[-1].fill = fill
                 canvases[-1].reframe(*frame)
             else:
-                _begin(canvases, step, start if index == 0 and self._first_resize else step._map(Mapping(*size)).size)
+                _begin(canvases, step, start if index == 0 and self._first_resize else step._map(Geometry(*size)).size)
         return tuple(self._pass(canvas, last=canvas is canvases[-1]) for canvas in canvases)
 
     def _final_fill(self, fill: Fill) -> list[int]:
@@ -162,9 +162,9 @@ def _begin(canvases: list[_Canvas], step: Step, size: Size) -> None:
 
 def _check_pixels(size: Size, allowance: int = 1) -> None:
     if size[0] * size[1] > allowance * MAX_PIXELS:
-        raise ImageError(f"it would be enlarged to {size[0]}x{size[1]}, above the limit; crop it or remove it")
+        raise ImageError(f"it would be enlarged to {size[0]}x{size[1]}, above the limit", "crop it or remove it")
 
 
 def check_tensor_size(spec: Spec, size: Size) -> None:
     if spec.nbytes(size) > MAX_TENSOR_BYTES:
-        raise ImageError(f"a {size[0]}x{size[1]} tensor is above the limit of 4 GiB; use a smaller size")
+        raise ImageError(f"a {size[0]}x{size[1]} tensor is above the limit of 4 GiB", "use a smaller size")

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastbin._errors import RefusedError
-from fastbin._kernels.samples import Sample, render
+from fastbin._base.errors import RefusedError
+from fastbin._kernels.prepared import PreparedImage, render
 from fastbin._pixels.decode import ImageLike, pixels_of
 from fastbin._pixels.passes import Pass, Planner
-from fastbin._steps.geometry import mapping
+from fastbin._steps.geometry import geometry_of
 from fastbin._steps.spec import Spec
 from fastbin._steps.step import Step
 from fastbin._steps.tiles import Tiles
@@ -23,7 +23,7 @@ class Pipeline(abc.ABC):
         self.tiles = steps[-1] if steps and isinstance(steps[-1], Tiles) else None
 
     @abc.abstractmethod
-    def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], Sample]:
+    def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], PreparedImage]:
         """What gives any tile of an image, doing once what they share. Without a tiles step, tile 0 is all of it."""
 
     @abc.abstractmethod
@@ -34,12 +34,12 @@ class Pipeline(abc.ABC):
     def stored_bytes(self, width: int, height: int) -> int:
         """The bytes of such an image's tensor, less the rows that stay holes in a file."""
 
-    def prepare(self, pixels: np.ndarray, bgr: bool) -> Sample:
+    def prepare(self, pixels: np.ndarray, bgr: bool) -> PreparedImage:
         """Does all but the kernel's last pass, which is the only one for most recipes."""
         return self.cutter(pixels, bgr)(0)
 
     def tile_count(self, width: int, height: int) -> int:
-        columns, rows = self.tiles._grid(mapping(self.steps[:-1], width, height).size) if self.tiles else (1, 1)
+        columns, rows = self.tiles._grid(geometry_of(self.steps[:-1], width, height).size) if self.tiles else (1, 1)
         return columns * rows
 
     def tensor(self, image: ImageLike, out: np.ndarray | None = None) -> np.ndarray:
@@ -51,7 +51,7 @@ class Pipeline(abc.ABC):
             return self._rendered([*map(self.cutter(pixels, bgr), range(self.tile_count(*pixels.shape[1::-1])))], out)
         return self._rendered([self.prepare(pixels, bgr)], out)
 
-    def _rendered(self, samples: list[Sample], out: np.ndarray | None) -> np.ndarray:
+    def _rendered(self, samples: list[PreparedImage], out: np.ndarray | None) -> np.ndarray:
         shape, dtype = self.spec.shape(samples[0].placement.size), self.spec.dtype
         shape = (len(samples), *shape) if self.tiles else shape
         if out is None:
@@ -71,7 +71,7 @@ class FusedPipeline(Pipeline):
         self._bgr = bgr
         self._passes = Planner(steps, spec, pillow_order, 1 if decoder == "opencv-grey" else 3).passes
 
-    def prepare(self, pixels: np.ndarray, bgr: bool, tile: int = 0) -> Sample:
+    def prepare(self, pixels: np.ndarray, bgr: bool, tile: int = 0) -> PreparedImage:
         swap = bgr != self._bgr
         *earlier, last = self._passes(pixels.shape[1], pixels.shape[0], tile)
         for each in earlier:
@@ -80,11 +80,11 @@ class FusedPipeline(Pipeline):
             pixels, swap = render(sample, canvas), False
         return _sample(last, pixels, swap)
 
-    def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], Sample]:
+    def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], PreparedImage]:
         # Tiles differ only in their last passes, so the pixels that these start from are made once.
-        starts: dict[int, Sample] = {}
+        starts: dict[int, PreparedImage] = {}
 
-        def cut(tile: int) -> Sample:
+        def cut(tile: int) -> PreparedImage:
             passes = self._passes(pixels.shape[1], pixels.shape[0], tile)
             if len(passes) not in starts:
                 starts[len(passes)] = self.prepare(pixels, bgr, tile)
@@ -102,7 +102,7 @@ class FusedPipeline(Pipeline):
         return self._passes(width, height)[-1].placement.stored_bytes
 
 
-def _sample(each: Pass, pixels: np.ndarray, swap: bool) -> Sample:
+def _sample(each: Pass, pixels: np.ndarray, swap: bool) -> PreparedImage:
     for step in each.before:
         pixels = np.ascontiguousarray(step._apply(pixels, swap))
-    return Sample(pixels, swap, each.placement)
+    return PreparedImage(pixels, swap, each.placement)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 
-from fastbin._errors import ImageError
+from fastbin._base.errors import ImageError
+from fastbin._base.limits import MAX_PIXELS
 from fastbin._kernels.floats import float_planes, operations
-from fastbin._kernels.samples import Sample, finished, render
-from fastbin._limits import MAX_PIXELS
+from fastbin._kernels.prepared import PreparedImage, finished, render
 from fastbin._pixels.passes import check_tensor_size
 from fastbin._pixels.pipeline import FusedPipeline, Pipeline
 from fastbin._steps.geometry import walk
@@ -47,19 +47,19 @@ class StagedPipeline(Pipeline):
                 rest.append(step)
         check_tensor_size(self.spec, size)
         if largest > MAX_PIXELS:
-            raise ImageError(f"it would be enlarged to {largest:,} pixels, above the limit; crop it or remove it")
+            raise ImageError(f"it would be enlarged to {largest:,} pixels, above the limit", "crop it or remove it")
         if self.spec.layout in YUV_FORMATS and (size[0] % 2 or size[1] % 2):
-            raise ImageError(f"{self.spec.layout} needs even sides, not {size[0]}x{size[1]}; resize or crop to them")
+            raise ImageError(f"{self.spec.layout} needs even sides, not {size[0]}x{size[1]}", "resize or crop to them")
         return rest, size, largest or width * height
 
-    def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], Sample]:
+    def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], PreparedImage]:
         height, width, channels = pixels.shape
         rest = self._plan(width, height)[0]
         if self._head:
             sample = self._head.prepare(pixels, bgr)
             pixels = render(sample, np.empty(self._head.spec.shape(sample.placement.size), self._head.spec.dtype))
         elif channels != 1:
-            raise ImageError("it holds colours, not ids; save the mask as a palette or grey image")
+            raise ImageError("it holds colours, not ids", "save the mask as a palette or grey image")
         shared = len(rest) - bool(self.tiles)
         while not self.tiles and shared and isinstance(rest[shared - 1], ValueStep):
             shared -= 1
@@ -67,14 +67,14 @@ class StagedPipeline(Pipeline):
             for step in rest[:shared]:
                 pixels = step._apply(pixels)
 
-        def cut(tile: int) -> Sample:
+        def cut(tile: int) -> PreparedImage:
             steps, size, _ = self._plan(width, height, tile) if tile else self._plan(width, height)
             with np.errstate(all="ignore"):
                 return self._finish(pixels, steps[shared:], size)
 
         return cut
 
-    def _finish(self, pixels: np.ndarray, steps: Sequence[Step], size: Size) -> Sample:
+    def _finish(self, pixels: np.ndarray, steps: Sequence[Step], size: Size) -> PreparedImage:
         spec, clipped = self.spec, 0
         if self.tiles:
             pixels, steps = steps[0]._apply(pixels), ()
@@ -100,7 +100,7 @@ class StagedPipeline(Pipeline):
                     values = quantised(values, spec.dtype, spec.quantisation)
                 planes[channel, top : top + rows] = values.astype(np.float32, copy=False) if self._floats else values
         if spec.dtype == "float16" and not np.isfinite(tensor).all():
-            raise ImageError("float16 cannot hold its values; choose float32")
+            raise ImageError("float16 cannot hold its values", "choose float32")
         return finished(tensor, spec, size, clipped)
 
     def work_bytes(self, width: int, height: int) -> int:
@@ -121,7 +121,7 @@ def _operations(steps: tuple[ValueStep, ...]) -> np.ndarray | None:
 def _check_ids(ids: np.ndarray, dtype: str) -> None:
     for end in (ids.min(), ids.max()):
         if end.astype(dtype) != end or (dtype == "float16" and abs(end) > 2048):
-            raise ImageError(f"{dtype} cannot hold its id {end}; choose int32 or int64")
+            raise ImageError(f"{dtype} cannot hold its id {end}", "choose int32 or int64")
 
 
 def _as_yuv(rgb: np.ndarray, layout: str) -> np.ndarray:

@@ -6,16 +6,16 @@ import numpy as np
 
 from fastbin._kernels import records
 from fastbin._kernels.placements import Values, Window, bit_patterns, resizing
-from fastbin._kernels.samples import Sample, render
+from fastbin._kernels.prepared import PreparedImage, render
 from fastbin._steps.normalize import Normalize, ValueStep
 from fastbin._steps.spec import Spec
 from fastbin._steps.step import triple
-from fastbin._steps.values import LEVELS, final_values, is_clipped
+from fastbin._steps.values import PIXEL_VALUES, final_values, is_clipped
 
 
 @functools.lru_cache(maxsize=64)
 def kernel_values(steps: tuple[ValueStep, ...], spec: Spec) -> Values:
-    table = kernel_bits(LEVELS, steps, spec)[:, : spec.channels]
+    table = kernel_bits(PIXEL_VALUES, steps, spec)[:, : spec.channels]
     if "int" in spec.dtype:
         return Values(spec, table, records.COPY if spec.item_bytes == 1 and not spec.quantisation else records.LOOK_UP)
     with np.errstate(all="ignore"):
@@ -55,4 +55,4 @@ def _all_levels(values: Values) -> bytes:
     size, spec = (256, 1), values.spec
     ramp = np.arange(256, dtype=np.uint8).repeat(spec.channels).reshape(1, 256, -1)
     placement = resizing(values, size, size, Window(columns=256, rows=1), records.NEAREST)
-    return render(Sample(ramp, False, placement), np.empty(spec.shape(size), spec.dtype)).tobytes()
+    return render(PreparedImage(ramp, False, placement), np.empty(spec.shape(size), spec.dtype)).tobytes()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._recipe.recipe import Recipe
 from fastbin._steps.geometry import fixed_size
 from fastbin._steps.host import FINISH_ON_HOST
@@ -47,13 +47,13 @@ def aipp_lines(recipe: Recipe) -> Iterator[str]:
     size, (least, gain) = fixed_size(recipe.steps), aipp_terms(recipe)
     if size is None:
         raise RefusedError(
-            f"a static AIPP file needs one size for all images, and this recipe has none; {FINISH_ON_HOST}"
+            "a static AIPP file needs one size for all images, and this recipe has none", f"{FINISH_ON_HOST}"
         )
     if recipe.layout == "cwh":
-        raise RefusedError(f"AIPP cannot transpose the image; {FINISH_ON_HOST}")
+        raise RefusedError("AIPP cannot transpose the image", FINISH_ON_HOST)
     if least.min() < 0 or least.max() > 255 or np.abs(gain).max() > 65504:
         raise RefusedError(
-            f"AIPP takes a mean of 0 to 255 levels and a gain that fits float16, unlike these; {FINISH_ON_HOST}"
+            "AIPP takes a mean of 0 to 255 and a gain that fits float16, unlike these", f"{FINISH_ON_HOST}"
         )
     bgr, yuv = recipe.channels == "bgr", recipe.pixel_format != "rgb888"
     keys: dict[str, object] = {

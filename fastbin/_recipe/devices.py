@@ -12,7 +12,7 @@ def model_input(recipe: Recipe, tensor: np.ndarray) -> np.ndarray:
         return (tensor.astype(np.float32) - np.float32(recipe.zero_point)) * np.float32(recipe.scale)
     if not recipe.pixel_format:
         return tensor.astype(np.float32, copy=False)
-    levels = device_levels(tensor, recipe.pixel_format)[..., :: -1 if recipe.channels == "bgr" else 1]
+    levels = device_pixels(tensor, recipe.pixel_format)[..., :: -1 if recipe.channels == "bgr" else 1]
     least, gain = aipp_terms(recipe)
     values = (levels.astype(np.float32) - least) * gain
     if recipe.layout != "hwc":
@@ -20,7 +20,7 @@ def model_input(recipe: Recipe, tensor: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values.swapaxes(-1, -2) if recipe.layout == "cwh" else values)
 
 
-def device_levels(tensor: np.ndarray, pixel_format: str) -> np.ndarray:
+def device_pixels(tensor: np.ndarray, pixel_format: str) -> np.ndarray:
     """Height x width x RGB, after AIPP's colour conversion."""
     if pixel_format == "rgb888":
         return tensor

@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
+from fastbin._base.user_code import code_digest, import_object
 from fastbin._recipe.recipe import Recipe
 from fastbin._steps.function import Function
-from fastbin._user_code import code_digest, import_object
 
 
 def from_function(
@@ -20,7 +20,7 @@ def from_function(
     """
     name = function if isinstance(function, str) else _name_of(function)
     if not callable(found := import_object(name)):
-        raise RefusedError(f"{name} is a {type(found).__name__}, which cannot be called; name a function")
+        raise RefusedError(f"{name} is a {type(found).__name__}, which cannot be called", "name a function")
     step = Function(name=name, takes=takes, code=code_digest(name), cast=dtype is not None, varies=varies)
     return Recipe(steps=[step], dtype=dtype or "float32")
 
@@ -34,4 +34,4 @@ def _name_of(function: Callable[[Any], Any]) -> str:
         for name, value in vars(module).items():
             if value is function:
                 return f"{module.__name__}:{name}"
-    raise RefusedError(f'{function!r} has no name at the top of a .py file; put it in one, and give "MODULE:NAME"')
+    raise RefusedError(f"{function!r} has no name at the top of a .py file", 'put it in one, and give "MODULE:NAME"')

@@ -5,12 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError, missing_extra
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError, missing_extra
+from fastbin._base.text import read_text
 from fastbin._recipe.recipe import Recipe
 from fastbin._recipe.timm import is_timm_config, timm_recipe
 from fastbin._recipe.transformers import processor_recipe
-from fastbin._text import read_text
 
 _MODEL, _PROCESSOR, _IMAGE_PROCESSOR = _FILES = ("config.json", "processor_config.json", "preprocessor_config.json")
 _MAX_BYTES = 64 << 20  # A configuration with 22,000 labels has 2 MB.
@@ -37,20 +37,22 @@ def from_model(model: str | os.PathLike[str], *, backend: str | None = None) -> 
         settings = settings.get("image_processor", settings)
     if not settings or not isinstance(settings, dict):
         raise RefusedError(
-            f"{name} has neither a {_IMAGE_PROCESSOR} nor timm's {_MODEL}; give an image model that has one, "
-            "or its preprocessing as --function MODULE:NAME"
+            f"{name} has neither a {_IMAGE_PROCESSOR} nor timm's {_MODEL}",
+            "give an image model that has one, or its preprocessing as --function MODULE:NAME",
         )
     if is_timm_config(settings) and backend == "torchvision":
-        raise RefusedError(f"{name} is a timm model, and timm always resizes with Pillow; give no backend")
+        raise RefusedError(f"{name} is a timm model, and timm always resizes with Pillow", "give no backend")
     try:
         return timm_recipe(settings) if is_timm_config(settings) else processor_recipe(settings, config, backend)
     except RefusedError as error:
-        raise RefusedError(f"{name}: {error}. To run its own preprocessing, give --function MODULE:NAME") from None
+        raise RefusedError(f"{name}: {error}", "To run its own preprocessing, give --function MODULE:NAME") from None
 
 
 def _download(name: str) -> Path:
     if not name or name.startswith((".", "/", "~")) or name.count("/") > 1 or name.endswith(("/", ".json")):
-        raise RefusedError(f"{name!r} does not exist; give a model's folder, or its name such as facebook/dinov2-small")
+        raise RefusedError(
+            f"{name!r} does not exist", "give a model's folder, or its name such as facebook/dinov2-small"
+        )
     try:
         from huggingface_hub import snapshot_download
         from huggingface_hub.utils import disable_progress_bars
@@ -63,9 +65,10 @@ def _download(name: str) -> Path:
     except Exception as error:  # The client has errors of its own, and passes on those of its HTTP library.
         tag = "" if "/" in name else ", which for timm ends in a tag, as in resnet50.a1_in1k"
         raise RefusedError(
-            f"{name} is not a folder, and the hub did not give {repository} ({type(error).__name__}). Check the "
+            f"{name} is not a folder, and the hub did not give {repository} ({type(error).__name__})",
+            "Check the "
             f"name{tag}. On a host with no internet, give a folder that "
-            "`hf download NAME --include '*.json' --local-dir FOLDER` filled elsewhere"
+            "`hf download NAME --include '*.json' --local-dir FOLDER` filled elsewhere",
         ) from error
 
 
@@ -74,12 +77,12 @@ def _table(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
     if path.stat().st_size > _MAX_BYTES:
-        raise RefusedError(f"{path} is too large for a configuration; give the model's folder")
+        raise RefusedError(f"{path} is too large for a configuration", "give the model's folder")
     text = read_text(path)
     try:
         table = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise RefusedError(f"{path}: not valid JSON ({error}); fetch it again, or give the model's folder") from None
+        raise RefusedError(f"{path}: not valid JSON ({error})", "fetch it again, or give the model's folder") from None
     if not isinstance(table, dict):
-        raise RefusedError(f"{path}: not a JSON object; fetch it again, or give the model's folder")
+        raise RefusedError(f"{path}: not a JSON object", "fetch it again, or give the model's folder")
     return table

@@ -2,11 +2,16 @@
 
 from dataclasses import replace
 
-from fastbin import _checks as checks
+from fastbin._base import checks
 from fastbin._recipe.recipe import Recipe
-from fastbin._recipe.steps import Arithmetic, Cast, Crop, Grey, Normalize, Pad, Resize, Tiles, Warp
 from fastbin._recipe.variants import Moment, resized, with_moments
+from fastbin._steps.framing import Crop, Pad
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import Arithmetic, Cast, Normalize
+from fastbin._steps.resize import Resize
 from fastbin._steps.spec import Size
+from fastbin._steps.tiles import Tiles
+from fastbin._steps.warp import Warp
 
 _IMAGENET = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 _HALF = Normalize(mean=0.5, std=0.5)

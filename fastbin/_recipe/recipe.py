@@ -7,12 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
-from fastbin._recipe.steps import Function, Grey, Normalize, Resize, Step, Tiles, ValueStep, Warp, triple
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
+from fastbin._steps.function import Function
 from fastbin._steps.geometry import fixed_size
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import Normalize, ValueStep
+from fastbin._steps.resize import Resize
 from fastbin._steps.spec import DTYPES, ITEM_BYTES, YUV_FORMATS, Spec
 from fastbin._steps.stages import channels_after, check_order, ends_in_floats, float_stage
+from fastbin._steps.step import Step, triple
+from fastbin._steps.tiles import Tiles
+from fastbin._steps.warp import Warp
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,19 +55,19 @@ class Recipe:
         check_order(self.steps, _decoded_channels(self), self.decoder == "mask")
         if self.channels == "bgr" and (_decoded_channels(self) == 1 or any(isinstance(s, Grey) for s in self.steps)):
             raise RefusedError(
-                'a grey recipe has no channel order, so channels must be "rgb"; '
-                'for a script that takes BGR for RGB, write method = "opencv-swapped"'
+                'a grey recipe has no channel order, so channels must be "rgb"',
+                'for a script that takes BGR for RGB, write method = "opencv-swapped"',
             )
         if function_of(self) and (self.decoder, self.channels, self.layout) != ("pillow", "rgb", "chw"):
-            raise RefusedError("a function decides its own decoder, channels and layout; set them inside it")
+            raise RefusedError("a function decides its own decoder, channels and layout", "set them inside it")
         if self.scale is not None or self.zero_point:
             _check_quantisation(self)
         elif self.pixel_format:
             _check_pixel_format(self)
         elif "int" in self.dtype and ends_in_floats(self.steps):
             raise RefusedError(
-                f"dtype {self.dtype} cannot hold normalised values; choose float32 or float16, "
-                "quantise them with --scale, or drop the normalize step (--no-normalize)"
+                f"dtype {self.dtype} cannot hold normalised values",
+                "choose float32 or float16, quantise them with --scale, or drop the normalize step (--no-normalize)",
             )
 
     @property
@@ -84,7 +90,7 @@ def _check_quantisation(recipe: Recipe) -> None:
             "a scale quantises values, so it goes with dtype int8 or uint8, and no pixel format, AIPP or mask"
         )
     if recipe.scale is None or not 1e-30 < checks.per_channel("scale", [recipe.scale])[0] < 1e30:
-        raise RefusedError(f"scale is {recipe.scale or 'missing'}; quantising needs one above 0")
+        raise RefusedError(f"scale is {recipe.scale or 'missing'}", "quantising needs one above 0")
     object.__setattr__(recipe, "scale", float(recipe.scale))
     least = -128 if recipe.dtype == "int8" else 0
     object.__setattr__(recipe, "zero_point", checks.length("zero_point", recipe.zero_point, least, least + 255))
@@ -96,12 +102,12 @@ def _check_pixel_format(recipe: Recipe) -> None:
         raise RefusedError(f"the pixel format {recipe.pixel_format} is bytes, so dtype must be uint8")
     if float_stage(recipe.steps) < len(recipe.steps) or function_of(recipe) or recipe.decoder == "mask":
         raise RefusedError(
-            "a device can only normalise bytes, and this recipe has a float stage, a mask or a function; "
-            "write finished tensors instead, without --aipp-config and --pixel-format"
+            "a device can only normalise bytes, and this recipe has a float stage, a mask or a function",
+            "write finished tensors instead, without --aipp-config and --pixel-format",
         )
     size = fixed_size(recipe.steps) or (2, 2)
     if recipe.pixel_format in YUV_FORMATS and (size[0] % 2 or size[1] % 2 or spec_of(recipe).channels == 1):
-        raise RefusedError(f"{recipe.pixel_format} needs three channels and even sides; use the pixel format rgb888")
+        raise RefusedError(f"{recipe.pixel_format} needs three channels and even sides", "use the pixel format rgb888")
 
 
 def _decoded_channels(recipe: Recipe) -> int:
@@ -172,7 +178,7 @@ def traps(recipe: Recipe) -> Iterator[str]:
     if first and first.form.startswith("unit") and max(triple(first.mean)) > 1:
         yield (
             f"the mean {list(triple(first.mean))} is above 1, but the form {first.form!r} first divides by 255; "
-            'for a mean and std in levels, write form = "plain"'
+            'for a mean and std in pixel values, write form = "plain"'
         )
     if recipe.dtype == "int8" and recipe.scale is None and not function_of(recipe):
         yield "int8 keeps each byte as it is, so 255 reads as -1; use --dtype uint8 if the model takes 0 to 255"

@@ -3,63 +3,50 @@
 import json
 import os
 import sys
-from collections.abc import Collection
 from dataclasses import fields
 from typing import Any
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
-from fastbin._limits import MAX_RECIPE_BYTES
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
+from fastbin._base.limits import MAX_RECIPE_BYTES
+from fastbin._base.text import read_text
 from fastbin._recipe.recipe import Recipe, function_of
-from fastbin._recipe.versions import FIRST_OPTIONS, FIRST_STEPS, VERSION, lowest_version
-from fastbin._steps.stages import float_stage
+from fastbin._steps import framing, function, grey, normalize, resize, tiles, warp  # noqa: F401  (they fill OPS)
 from fastbin._steps.step import OPS, Step
-from fastbin._text import read_text
 
+VERSION = 2
 _OPTIONS = [field.name for field in fields(Recipe) if field.name != "steps"]
 
 
 def to_table(recipe: Recipe) -> dict[str, Any]:
-    """In the lowest version that can say it."""
-    table = {key: getattr(recipe, key) for key in _OPTIONS} | {"steps": [step._table() for step in recipe.steps]}
-    table = _without_new_defaults(table, Recipe, FIRST_OPTIONS)
-    table["steps"] = [_without_new_defaults(s, OPS[s["op"]], FIRST_STEPS.get(s["op"], {})) for s in table["steps"]]
-    # Version 1 has the words for some float stages, but refuses their order.
-    return {"version": lowest_version(table) if float_stage(recipe.steps) == len(recipe.steps) else 2, **table}
-
-
-def _without_new_defaults(table: dict[str, Any], kind: Any, first_keys: Collection[str]) -> dict[str, Any]:
-    defaults = {field.name: field.default for field in fields(kind) if field.name not in first_keys}
-    return {key: value for key, value in table.items() if key not in defaults or value != defaults[key]}
+    options = {key: value for key in _OPTIONS if (value := getattr(recipe, key))}
+    return {"version": VERSION, **options, "steps": [step._table() for step in recipe.steps]}
 
 
 def from_table(table: dict[str, Any]) -> Recipe:
     version = table.get("version")
     if version is None:
-        raise RefusedError("version is missing; begin the file with: version = 1")
+        raise RefusedError("version is missing", "begin the file with: version = 2")
     if version not in range(1, VERSION + 1) or isinstance(version, bool):
         kind = checks.UnknownError if isinstance(version, int) and version > VERSION else RefusedError
-        raise kind(f"version is {version!r}; this fastbin reads 1 to {VERSION}. Correct it, or upgrade")
+        raise kind(f"version is {version!r}", f"this fastbin reads 1 to {VERSION}. Correct it, or upgrade")
     checks.known_keys(table, ["version", *_OPTIONS, "steps"])
     tables = table.get("steps", [])
     if not isinstance(tables, list) or not all(isinstance(step, dict) for step in tables):
-        raise RefusedError("steps must be a list of tables; begin each with the line [[steps]]")
+        raise RefusedError("steps must be a list of tables", "begin each with the line [[steps]]")
     steps = [_read_step(number, step) for number, step in enumerate(tables, 1)]
-    recipe = Recipe(steps=steps, **{key: table[key] for key in _OPTIONS if key in table})
-    if version < (needed := to_table(recipe)["version"]):
-        raise RefusedError(f"version is {version}, which cannot say this recipe; write: version = {needed}")
-    return recipe
+    return Recipe(steps=steps, **{key: table[key] for key in _OPTIONS if key in table})
 
 
 def _read_step(number: int, table: dict[str, Any]) -> Step:
     try:
         if table.get("op") != "function":  # Only manifests hold one, so it is not offered.
-            checks.choice("op", table.get("op"), [op for op in dict.fromkeys([*FIRST_STEPS, *OPS]) if op != "function"])
+            checks.choice("op", table.get("op"), [op for op in sorted(OPS) if op != "function"])
         kind: Any = OPS[table["op"]]
         checks.known_keys(table, ["op", *(field.name for field in fields(kind))])
         return kind(**{key: value for key, value in table.items() if key != "op"})
     except RefusedError as error:
-        raise type(error)(f"step {number}: {error}") from None
+        raise type(error)(f"step {number}: {error.cause}", error.fix) from None
 
 
 def dump_recipe(recipe: Recipe) -> str:
@@ -83,10 +70,10 @@ def load_recipe(path: str | os.PathLike[str]) -> Recipe:
     try:
         recipe = from_table(tomllib.loads(text))
         if function_of(recipe):
-            raise RefusedError("a recipe file is data and runs no code; name the function with --function")
+            raise RefusedError("a recipe file is data and runs no code", "name the function with --function")
         return recipe
     except RefusedError as error:
-        raise RefusedError(f"{path}: {error}") from None
+        raise RefusedError(f"{path}: {error.cause}", error.fix) from None
     except (ValueError, RecursionError) as error:
         raise RefusedError(
             f"{path}: not valid TOML: {error}. `fastbin presets imagenet` prints a file to start from"

@@ -4,10 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
 from fastbin._recipe.recipe import Recipe
-from fastbin._recipe.steps import Crop, Grey, Normalize, Resize, Step
+from fastbin._steps.framing import Crop
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import Normalize
+from fastbin._steps.resize import Resize
+from fastbin._steps.step import Step
 
 _DEFAULTS = {
     "input_size": [3, 224, 224],
@@ -60,7 +64,7 @@ def _input_size(size: Any, fixed: Any, arguments: dict[str, Any]) -> list[int]:
         sides = size[1:] if not sides else sides if isinstance(sides, list) else [sides, sides]
         size = [arguments.get("in_chans") or size[0], *sides]
     if not isinstance(size, list) or len(size) != 3 or size[0] not in (1, 3):
-        raise RefusedError(f"input_size is {size!r}; it must be 1 or 3 channels, a height and a width")
+        raise RefusedError(f"input_size is {size!r}", "it must be 1 or 3 channels, a height and a width")
     return [whole_length("input_size", side) for side in size]
 
 
@@ -72,7 +76,7 @@ def whole_length(key: str, value: Any) -> int:
 def uncropped(side: int, share: Any, key: str) -> int:
     """The side of which `side` is that share."""
     if type(share) not in (int, float) or not 0.01 <= share <= 100:
-        raise RefusedError(f"{key} is {share!r}; it must be a number from 0.01 to 100")
+        raise RefusedError(f"{key} is {share!r}", "it must be a number from 0.01 to 100")
     return math.floor(side / share)
 
 

@@ -9,41 +9,49 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fastbin._errors import ImageError, RefusedError, missing_extra
+from fastbin._base.errors import ImageError, RefusedError, missing_extra
 from fastbin._recipe.recipe import Recipe
-from fastbin._recipe.steps import Crop, Grey, Normalize, Pad, Resize, Step
 from fastbin._recipe.timm import keeping_ratio
+from fastbin._steps.framing import Crop, Pad
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import Normalize
+from fastbin._steps.resize import Resize
+from fastbin._steps.step import Step
 
 # Both orientations, enlarging and shrinking, odd gaps, and a size at which Pillow's pass order shows.
 _PROBE_SIZES = ((500, 375), (333, 500), (37, 54), (256, 256), (901, 128))
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _COVERED = "Resize, CenterCrop, Pad, Grayscale, Normalize and the conversions of torchvision and timm"
-_FUNCTION = "--function MODULE:NAME"
 
 
 def from_torchvision(transform: Any) -> Recipe:
     """The recipe that is bit-equal to calling `transform` on an RGB PIL image. Anything else is refused."""
+    return from_named_transform(transform, "MODULE:NAME")
+
+
+def from_named_transform(transform: Any, reference: str) -> Recipe:
+    """`reference` is how the advice in a refusal names the transform."""
     try:
         import torchvision  # noqa: F401
     except ImportError as error:
         raise missing_extra("verify", error) from None
     if not callable(transform) or isinstance(transform, type | functools.partial) or inspect.isroutine(transform):
         raise RefusedError(
-            f"a {type(transform).__name__} is not a transform object. If it builds or holds one, name that one; "
-            f"if it takes an image, give {_FUNCTION}"
+            f"a {type(transform).__name__} is not a transform object. If it builds or holds one, name that one",
+            f"if it takes an image, give --function {reference}",
         )
-    reader = _Reader()
+    reader = _TransformReader()
     try:
         reader.read(transform)
         recipe = reader.recipe()
         _compare_on_probes(recipe, transform)
     except RefusedError as error:
-        # What follows a semicolon is advice for a recipe file, and would change this transform's bytes.
-        raise RefusedError(f"{str(error).partition(';')[0]}. To run the transform as it is, give {_FUNCTION}") from None
+        # Its own fix is for a recipe file, and would change this transform's bytes.
+        raise RefusedError(error.cause, f"To run the transform as it is, give --function {reference}") from None
     return recipe
 
 
-class _Reader:
+class _TransformReader:
     def __init__(self) -> None:
         self._steps: list[Step] = []
         self._dtype: str | None = None  # None while the image is still a PIL image.
@@ -65,7 +73,7 @@ class _Reader:
             try:
                 readers[name](self, step)
             except RefusedError as error:
-                raise RefusedError(f"{name} cannot be reproduced: {error}") from None
+                raise RefusedError(f"{name} cannot be reproduced: {error.cause}", error.fix) from None
         elif not (own and name in ("Identity", "ToPureTensor", "RGB")):
             why = "it is random" if name.startswith("Random") or name == "ColorJitter" else f"fastbin reads {_COVERED}"
             raise RefusedError(f"{getattr(step, '__name__', name)} cannot be reproduced: {why}")
@@ -174,26 +182,26 @@ class _Reader:
 
 
 _READERS = {
-    "Resize": _Reader.resize,
-    "CenterCrop": _Reader.crop,
-    "Pad": _Reader.pad,
-    "Grayscale": _Reader.grey,
-    "PILToTensor": _Reader.to_bytes,
-    "ToImage": _Reader.to_bytes,
-    "ToTensor": _Reader.to_unit,
-    "ToDtype": _Reader.to_dtype,
-    "ConvertImageDtype": _Reader.to_dtype,
-    "Normalize": _Reader.normalize,
-    "ImageClassification": _Reader.classifier,
+    "Resize": _TransformReader.resize,
+    "CenterCrop": _TransformReader.crop,
+    "Pad": _TransformReader.pad,
+    "Grayscale": _TransformReader.grey,
+    "PILToTensor": _TransformReader.to_bytes,
+    "ToImage": _TransformReader.to_bytes,
+    "ToTensor": _TransformReader.to_unit,
+    "ToDtype": _TransformReader.to_dtype,
+    "ConvertImageDtype": _TransformReader.to_dtype,
+    "Normalize": _TransformReader.normalize,
+    "ImageClassification": _TransformReader.classifier,
 }
 _TIMM_READERS = {
-    "ResizeKeepRatio": _Reader.resize_keeping_ratio,
-    "CenterCropOrPad": _Reader.crop_or_pad,
-    "TrimBorder": _Reader.trim,
-    "MaybePILToTensor": _Reader.to_bytes,
-    "ToNumpy": _Reader.to_bytes,
-    "MaybeToTensor": _Reader.to_unit,
-    "ToTensor": _Reader.to_plain,
+    "ResizeKeepRatio": _TransformReader.resize_keeping_ratio,
+    "CenterCropOrPad": _TransformReader.crop_or_pad,
+    "TrimBorder": _TransformReader.trim,
+    "MaybePILToTensor": _TransformReader.to_bytes,
+    "ToNumpy": _TransformReader.to_bytes,
+    "MaybeToTensor": _TransformReader.to_unit,
+    "ToTensor": _TransformReader.to_plain,
 }
 
 

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
 from fastbin._recipe.recipe import Recipe
-from fastbin._recipe.steps import Arithmetic, Crop, Normalize, Pad, Resize, Step
 from fastbin._recipe.timm import uncropped, whole_length
+from fastbin._steps.framing import Crop, Pad
 from fastbin._steps.geometry import fixed_size
+from fastbin._steps.normalize import Arithmetic, Normalize
+from fastbin._steps.resize import Resize
+from fastbin._steps.step import Step
 
 Settings = dict[str, Any]
 
@@ -82,7 +85,7 @@ def processor_recipe(stated: Settings, model: Settings, backend: str | None) -> 
         settings["size"] = [224, 224]  # Whatever the size is.
     for key in defaults:
         if key.startswith("do_") and not isinstance(settings[key], bool | None):
-            raise RefusedError(f"{key} is {settings[key]!r}; it must be true or false")
+            raise RefusedError(f"{key} is {settings[key]!r}", "it must be true or false")
     steps = list(_resizing(kind, settings, pillow)) if settings["do_resize"] else []
     if settings["do_center_crop"] and kind not in _NEVER_CROP:
         steps.append(_crop(_box(settings, "crop_size"), steps, pillow))
@@ -107,7 +110,7 @@ def _kind(stated: Settings, model: Settings) -> str:
         kind = next((kind for kind, types in _MODEL_TYPES.items() if model["model_type"] in types.split()), "")
     if kind not in _PROCESSORS:
         unknown = name or f"of the model type {model['model_type']!r}"
-        raise RefusedError(f"fastbin does not know the processor {unknown}; it reads {', '.join(_PROCESSORS)}")
+        raise RefusedError(f"fastbin does not know the processor {unknown}", f"it reads {', '.join(_PROCESSORS)}")
     return kind
 
 
@@ -129,7 +132,7 @@ def _lengths(size: Any, key: str, square: bool = True) -> dict[str, int]:
 def _box(settings: Settings, key: str) -> dict[str, Any]:
     box = _lengths(settings[key], key)
     if box.keys() != {"height", "width"}:
-        raise RefusedError(f"{key} is {settings[key]!r}; it must be a height and a width")
+        raise RefusedError(f"{key} is {settings[key]!r}", "it must be a height and a width")
     return box
 
 
@@ -137,7 +140,7 @@ def _resizing(kind: str, settings: Settings, pillow: bool) -> Iterator[Step]:
     number = settings["resample"]
     # torch's nearest works in float32, so it is not always Pillow's.
     if type(number) not in (int, float) or number not in _FILTERS or not (pillow or number):
-        raise RefusedError(f"resample is {number!r}; fastbin has 1 to 3, and with the pil backend also 0")
+        raise RefusedError(f"resample is {number!r}", "fastbin has 1 to 3, and with the pil backend also 0")
     resampler = f"{'pillow' if pillow else 'torchvision'}-{_FILTERS[number]}"
     size = _lengths(settings["size"], "size", bool(settings["default_to_square"]))
     keys, side = sorted(size), size.get("shortest_edge", 0)
@@ -182,7 +185,7 @@ def _scaling(settings: Settings) -> tuple[float | None, dict[str, Any]]:
     moments = {key: f"image_{key}" for key in ("mean", "std") if settings["do_normalize"]}
     kinds = (float, int) if moments else (float,)  # Alone, a whole factor would multiply bytes as bytes.
     if settings["do_rescale"] and not (type(factor) in kinds and 1e-12 < settings["rescale_factor"] < 1e12):
-        raise RefusedError(f"rescale_factor is {factor!r}; it must be a fraction above 0")
+        raise RefusedError(f"rescale_factor is {factor!r}", "it must be a fraction above 0")
     return factor, {key: checks.per_channel(name, settings[name]) for key, name in moments.items()}
 
 

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
 from fastbin._recipe.recipe import Recipe
-from fastbin._recipe.steps import Normalize, Resize, Step, ValueStep, triple
 from fastbin._recipe.timm import keeping_ratio
 from fastbin._steps.geometry import fixed_size
+from fastbin._steps.normalize import Normalize, ValueStep
+from fastbin._steps.resize import Resize
 from fastbin._steps.spec import Size
+from fastbin._steps.step import Step, triple
 
 Moment = float | Sequence[float] | None
 _log = logging.getLogger("fastbin")
@@ -39,7 +41,7 @@ def _scaled(name: str, step: Any, old: Size, across: Size, down: Size) -> Step:
     if getattr(step, "side", 0) and across[0] * down[1] != down[0] * across[1]:
         if isinstance(step, Resize) and step.mode == "short-side":
             return keeping_ratio([scale(int(step.side), by) for by in (down, across)], 0, step.resampler)
-        raise RefusedError(f"the preset {name} fits upright and lying images alike, so it is square; {_edit(name)}")
+        raise RefusedError(f"the preset {name} fits upright and lying images alike, so it is square", f"{_edit(name)}")
     final = {str(side): str(scale(side, by)) for side, by in zip(old, (across, down), strict=True)}
     lengths: dict[str, Any] = {}
     for key in ("width", "height", "side", "max_side", "stride"):
@@ -51,16 +53,18 @@ def _scaled(name: str, step: Any, old: Size, across: Size, down: Size) -> Step:
 
 
 def with_moments(name: str, recipe: Recipe, mean: Moment, std: Moment) -> Recipe:
-    """They are in the units of the preset's own. A preset of bytes gets them in levels."""
+    """They are in the units of the preset's own. A preset of bytes gets them in pixel values."""
     if not any(isinstance(step, ValueStep) for step in recipe.steps):
         recipe = replace(recipe, steps=[*recipe.steps, Normalize(form="plain")], dtype="float32")
     old = next((step for step in recipe.steps if isinstance(step, Normalize)), None)
     if old is None:
-        raise RefusedError(f"the preset {name} has arithmetic in place of a mean and std; {_edit(name)}")
+        raise RefusedError(f"the preset {name} has arithmetic in place of a mean and std", f"{_edit(name)}")
     new = replace(old, mean=old.mean if mean is None else mean, std=old.std if std is None else std)
     small = (mean is not None and 0 < max(triple(new.mean)) <= 1) or (std is not None and max(triple(new.std)) < 1)
     if small and not new.form.startswith("unit"):
-        _log.warning("the preset %s takes its mean and std in levels; if yours are for 0 to 1, multiply by 255", name)
+        _log.warning(
+            "the preset %s takes its mean and std in pixel values; if yours are for 0 to 1, multiply by 255", name
+        )
     return replace(recipe, steps=[new if step is old else step for step in recipe.steps])
 
 

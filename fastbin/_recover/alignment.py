@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 
 from fastbin._recover.forms import tamed
-from fastbin._recover.samples import Sample, UnreadableError
+from fastbin._recover.samples import Example, UnreadableError
 from fastbin._steps.spec import Size
-from fastbin._steps.step import Mapping
+from fastbin._steps.step import Geometry
 
 _THUMB = 24
 _ROUGH, _FINE = 56, 224  # The longer side at which an alignment is refined.
@@ -39,15 +39,15 @@ class Box(NamedTuple):
 
 
 @dataclass(eq=False)
-class View:
+class Alignment:
     """A sample that has been read and measured."""
 
-    sample: Sample
+    sample: Example
     tensor: np.ndarray  # Height x width x channels.
     decoder: str  # One that turns the image as the tensor shows it.
     size: Size  # Of the image, so turned.
     shown: Box  # The tensor without its constant borders.
-    at: Mapping
+    at: Geometry
     inner: Box  # What no padding has bled into.
     patch: Box  # A small, busy part of that.
 
@@ -56,7 +56,7 @@ class View:
         """How many of the tensor's pixels made one of the measurement's."""
         return max(1, max(self.shown[2:]) / _FINE, abs(self.at.scale_x), self.at.scale_y)
 
-    def distance(self, other: Mapping) -> float:
+    def distance(self, other: Geometry) -> float:
         """The most pixels by which `other` moves a shown point from where it was measured."""
         at, (left, top, width, height) = self.at, self.shown
         if other.size != at.size:
@@ -78,7 +78,7 @@ class _Guess(NamedTuple):
     height: float
 
 
-def measure(sample: Sample, tensor: np.ndarray) -> View:
+def measure(sample: Example, tensor: np.ndarray) -> Alignment:
     # Green is the middle channel in either order.
     with np.errstate(all="ignore"):
         plane = np.nan_to_num(tensor[..., tensor.shape[2] // 2].astype(np.float32), copy=False, posinf=0, neginf=0)
@@ -100,11 +100,11 @@ def measure(sample: Sample, tensor: np.ndarray) -> View:
         )
     scale_x, scale_y = shown.width / (guess.width * width), shown.height / (guess.height * height)
     x, y = guess.left * width * scale_x, guess.top * height * scale_y
-    at = Mapping(tensor.shape[1], tensor.shape[0], scale_x, scale_y, shown.left - x, shown.top - y)
+    at = Geometry(tensor.shape[1], tensor.shape[0], scale_x, scale_y, shown.left - x, shown.top - y)
     if guess.flipped:
         at = replace(at, scale_x=-scale_x, offset_x=shown.left + shown.width + x)
     inner = shown.inset(math.ceil(6 * max(scale_x, scale_y, 1)))
-    return View(sample, tensor, decoder, (width, height), shown, at, inner, _busiest(plane, inner))
+    return Alignment(sample, tensor, decoder, (width, height), shown, at, inner, _busiest(plane, inner))
 
 
 def _has_colours(tensor: np.ndarray, pixels: np.ndarray, guess: _Guess) -> bool:

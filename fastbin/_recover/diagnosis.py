@@ -8,12 +8,12 @@ import numpy as np
 import PIL
 from PIL import Image
 
-from fastbin._picture import as_planes, levels, pictures
+from fastbin._base.text import show_shape
+from fastbin._picture import as_planes, pictures, pixel_values
 from fastbin._recipe.recipe import installed_pillow_order, resamplers
 from fastbin._recover.proof import Mismatch, tensors
 from fastbin._recover.recovery import Recovery
 from fastbin._recover.wording import geometry_words, value_words
-from fastbin._text import show_shape
 
 _PILLOWS = {"12.1": "up to 12.1", "12.2": "12.2 or 12.3", "13.0": "13.0 or later"}
 _RECOGNISED = 6  # Levels. Further off, the values' offset is a guess.
@@ -34,11 +34,11 @@ def _worst(recovery: Recovery) -> Mismatch | None:
 
 
 def _gaps(recovery: Recovery, worst: Mismatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Our tensor, theirs, and planes of the distance between them in levels."""
+    """Our tensor, theirs, and planes of the distance between them in pixel values."""
     recipe = recovery.recipe
     ours, theirs = tensors(recipe, worst.sample, recovery.spec.dtype)
     with np.errstate(all="ignore"):
-        first, second = (levels(as_planes(tensor, recipe.layout), recipe) for tensor in (ours, theirs))
+        first, second = (pixel_values(as_planes(tensor, recipe.layout), recipe) for tensor in (ours, theirs))
         return ours, theirs, np.nan_to_num(np.abs(first - second), nan=255).clip(0, 255)
 
 
@@ -84,13 +84,13 @@ def notes(recovery: Recovery) -> Iterator[str]:
     if size["share"] < 1e-4 and 2 * differing <= compared and size["largest_levels"] > 1.5:
         yield "so few values differ that the files which do may be damaged"
     elif found.is_placed and size["largest_levels"] < 0.3:
-        yield "the levels are right; the values are rounded in a way that none of the known forms gives"
+        yield "the pixel values are right; the values are rounded in a way that none of the known forms gives"
     elif found.is_placed and size["largest_levels"] < 2.5 and found.values.exact and resamplers(recipe):
         library = (
             f"OpenCV than this {cv2.__version__}" if "opencv" in found.trial.resampler else "Pillow (Pillow-SIMD?)"
         )
         yield (
-            f"no level is off by more than 2, so the old files probably came from another {library}, or another kind "
+            f"no value is off by more than 2, so the old files probably came from another {library}, or another kind "
             "of CPU; run recover again with the old script's libraries"
         )
     elif 2 * differing < compared:

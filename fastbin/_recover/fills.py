@@ -5,15 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastbin._errors import ImageError
-from fastbin._recipe.steps import Crop, Grey, Normalize, Pad, Resize, Step
-from fastbin._recover.alignment import View
+from fastbin._base.errors import ImageError
+from fastbin._recover.alignment import Alignment
 from fastbin._recover.values import Chain, applied
+from fastbin._steps.framing import Crop, Pad
 from fastbin._steps.geometry import walk
-from fastbin._steps.step import Mapping
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import Normalize
+from fastbin._steps.resize import Resize
+from fastbin._steps.step import Geometry, Step
 
 
-def completed(steps: list[Step], chain: Chain, views: Sequence[View]) -> list[Step]:
+def completed(steps: list[Step], chain: Chain, views: Sequence[Alignment]) -> list[Step]:
     """A border is of bytes if some level gives its value. Otherwise it was added after the value steps."""
     fills = _seen_fills(steps, views)
     tensor = views[0].tensor
@@ -37,12 +40,12 @@ def _constant(numbers: Sequence[float] | np.ndarray) -> float | list[float]:
     return [float(number) for number in numbers] if len(numbers) == 3 else float(numbers[0])
 
 
-def _seen_fills(steps: list[Step], views: Sequence[View]) -> dict[int, np.ndarray]:
+def _seen_fills(steps: list[Step], views: Sequence[Alignment]) -> dict[int, np.ndarray]:
     """For each step that leaves something bare in some tensor, the channels' values at its barest place."""
     best: dict[int, tuple[float, np.ndarray]] = {}
     for view in views:
         try:
-            stages = [Mapping(*view.size), *(at for _, at in walk(steps, *view.size))]
+            stages = [Geometry(*view.size), *(at for _, at in walk(steps, *view.size))]
         except ImageError:
             continue
         if stages[-1].size != view.at.size:
@@ -61,7 +64,7 @@ def _seen_fills(steps: list[Step], views: Sequence[View]) -> dict[int, np.ndarra
     return {index: values for index, (_, values) in best.items()}
 
 
-def _frame(at: Mapping, last: Mapping) -> tuple[float, ...]:
+def _frame(at: Geometry, last: Geometry) -> tuple[float, ...]:
     """Left, top, right and bottom of an earlier image, in the tensor."""
     xs = sorted((x - at.offset_x) / at.scale_x * last.scale_x + last.offset_x for x in (0, at.width))
     top, bottom = ((y - at.offset_y) / at.scale_y * last.scale_y + last.offset_y for y in (0, at.height))

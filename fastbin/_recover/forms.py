@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbin._errors import RefusedError
-from fastbin._recover.samples import Sample, UnreadableError, stored
+from fastbin._base.errors import RefusedError
+from fastbin._base.text import show_bytes, show_shape
+from fastbin._recover.samples import Example, UnreadableError, stored
 from fastbin._steps.spec import Spec
-from fastbin._text import show_bytes, show_shape
 
 DTYPES = ("float32", "float16", "float64", "uint8", "int8", "int32", "int64")
 MAX_TENSOR_BYTES = 256_000_000
@@ -31,7 +31,7 @@ def numbers(content: np.ndarray, dtype: str) -> np.ndarray:
     return whole.view("uint8" if dtype == "int8" else dtype)
 
 
-def find_specs(samples: Sequence[Sample], hints: Hints) -> list[Spec]:
+def find_specs(samples: Sequence[Example], hints: Hints) -> list[Spec]:
     """What most of the samples agree on, and then the other layouts."""
     whole, errors = {}, []
     for sample in samples:
@@ -62,15 +62,15 @@ def find_specs(samples: Sequence[Sample], hints: Hints) -> list[Spec]:
     return [Spec(channels, dtype, layout, shifted) for channels, layout in layouts]
 
 
-def read_tensor(sample: Sample, spec: Spec, hints: Hints) -> np.ndarray:
+def read_tensor(sample: Example, spec: Spec, hints: Hints) -> np.ndarray:
     """Height x width x channels. Signed bytes are shifted back to levels."""
     content = _content(sample)
     values = numbers(content ^ _SIGN if spec.quantisation else content, spec.dtype)
     if shape := _told_shape(sample, hints):
         if math.prod(shape) * spec.item_bytes != len(content):
             raise UnreadableError(
-                f"{sample} has {len(content):,} bytes, which is not {show_shape(shape)} of {spec.dtype}; "
-                "it is truncated, or --shape or --dtype is wrong"
+                f"{sample} has {len(content):,} bytes, which is not {show_shape(shape)} of {spec.dtype}",
+                "it is truncated, or --shape or --dtype is wrong",
             )
         width = shape[2] if shape[0] in (1, 3) else shape[1]
     else:
@@ -82,11 +82,11 @@ def read_tensor(sample: Sample, spec: Spec, hints: Hints) -> np.ndarray:
     return values.reshape(spec.channels, -1, width).transpose(1, 2, 0)
 
 
-def _content(sample: Sample) -> np.ndarray:
+def _content(sample: Example) -> np.ndarray:
     if len(content := sample.content()) > MAX_TENSOR_BYTES:
         raise UnreadableError(
-            f"{sample} is above the limit of {show_bytes(MAX_TENSOR_BYTES)} for one tensor; "
-            "if it is a batch, give its shape with --shape"
+            f"{sample} is above the limit of {show_bytes(MAX_TENSOR_BYTES)} for one tensor",
+            "if it is a batch, give its shape with --shape",
         )
     return content
 
@@ -100,11 +100,11 @@ def image_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
 def check_hints(hints: Hints) -> None:
     if hints.shape and (len(hints.shape) > 4 or not image_shape(hints.shape)):
         raise RefusedError(
-            f"--shape {show_shape(hints.shape)} is not an image's; it needs 1 or 3 channels, first or last"
+            f"--shape {show_shape(hints.shape)} is not an image's", "it needs 1 or 3 channels, first or last"
         )
 
 
-def _told_shape(sample: Sample, hints: Hints) -> tuple[int, ...] | None:
+def _told_shape(sample: Example, hints: Hints) -> tuple[int, ...] | None:
     return image_shape(hints.shape or stored(sample.pair.path).shape or ())
 
 
@@ -155,7 +155,7 @@ def _dips(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return 2 * below / (left + right)
 
 
-def _rows(sample: Sample, values: np.ndarray) -> np.ndarray:
+def _rows(sample: Example, values: np.ndarray) -> np.ndarray:
     count = len(values)
     small = np.arange(1, math.isqrt(count) + 1)
     small = small[count % small == 0]
@@ -168,12 +168,12 @@ def _rows(sample: Sample, values: np.ndarray) -> np.ndarray:
     raise UnreadableError(f"{sample} holds no picture: as {values.dtype}, its values form no rows at any width")
 
 
-def check_whole(sample: Sample, dtype: str) -> None:
+def check_whole(sample: Example, dtype: str) -> None:
     """Raises if the tensor's rows show that it was cut short."""
     _check_rows(sample, numbers(_content(sample), dtype))
 
 
-def _check_rows(sample: Sample, values: np.ndarray) -> None:
+def _check_rows(sample: Example, values: np.ndarray) -> None:
     if (length := _any_row_length(values)) and len(values) % length:
         raise UnreadableError(
             f"{sample} is truncated, or has a header: its rows have {length:,} values of {values.dtype}, "

@@ -7,34 +7,35 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fastbin._errors import ImageError
-from fastbin._recipe.steps import Crop, Flip, Pad, Resize, Step
-from fastbin._recover.alignment import View
+from fastbin._base.errors import ImageError
+from fastbin._recover.alignment import Alignment
 from fastbin._recover.size_rules import Resized, computed_rules, near, plain_rules
-from fastbin._steps.geometry import mapping
+from fastbin._steps.framing import Crop, Flip, Pad
+from fastbin._steps.geometry import geometry_of
+from fastbin._steps.resize import Resize
 from fastbin._steps.spec import Size
-from fastbin._steps.step import Length, Mapping
+from fastbin._steps.step import Geometry, Length, Step
 
-Geometry = tuple[Step, ...]
+Shaping = tuple[Step, ...]
 _Rules = Callable[[Sequence[Resized], Size | None], Iterator[Resize]]
 _ALIGNS = ("top-left", "center")
 _MULTIPLES = (128, 64, 32, 28, 16, 14, 8, 4, 2)
 
 
 class Resizing(NamedTuple):
-    start: tuple[Any, ...]  # The fields of the Mapping before it.
+    start: tuple[Any, ...]  # The fields of the Geometry before it.
     size: Size
     factor: float | str
 
 
-class Placement(NamedTuple):
+class Position(NamedTuple):
     """The same for chains that do the same to an image."""
 
-    at: tuple[Any, ...]  # The fields of the last Mapping.
+    at: tuple[Any, ...]  # The fields of the last Geometry.
     resizing: Resizing | None
 
 
-def families(views: Sequence[View]) -> Iterator[Iterator[Geometry]]:
+def families(views: Sequence[Alignment]) -> Iterator[Iterator[Shaping]]:
     """The usual chains, then those with a computed size, then those that crop or pad before they resize."""
     yield _chains(views, (), plain_rules)
     yield _chains(views, (), computed_rules)
@@ -48,9 +49,9 @@ def _resolved(step: Step, size: Size) -> Step:
     return step._resolved(size, size)
 
 
-def placement(steps: Sequence[Step], size: Size) -> Placement | None:
+def placement(steps: Sequence[Step], size: Size) -> Position | None:
     """None if an image of this size cannot pass."""
-    at, resizing = Mapping(*size), None
+    at, resizing = Geometry(*size), None
     try:
         for step in steps:
             before, at = at, _resolved(step, at.size)._map(at)
@@ -58,7 +59,7 @@ def placement(steps: Sequence[Step], size: Size) -> Placement | None:
                 resizing = Resizing(tuple(vars(before).values()), at.size, step.factor)
     except ImageError:
         return None
-    return Placement(tuple(vars(at).values()), resizing)
+    return Position(tuple(vars(at).values()), resizing)
 
 
 def _size_after(steps: Sequence[Step], size: Size) -> Size | None:
@@ -66,12 +67,12 @@ def _size_after(steps: Sequence[Step], size: Size) -> Size | None:
     return placed.at[:2] if placed else None
 
 
-def distance(placed: Placement | None, view: View) -> float:
+def distance(placed: Position | None, view: Alignment) -> float:
     """From the measurement, in units of what that can be trusted to."""
-    return view.distance(Mapping(*placed.at)) / (0.7 + 0.1 * view.blur) if placed else math.inf
+    return view.distance(Geometry(*placed.at)) / (0.7 + 0.1 * view.blur) if placed else math.inf
 
 
-def loosest(views: Sequence[View]) -> Geometry:
+def loosest(views: Sequence[Alignment]) -> Shaping:
     """For when no rule fits: the first image's own resize, in a frame that takes any."""
     at, (width, height) = views[0].at, views[0].size
     size = {"width": max(round(width * abs(at.scale_x)), 1), "height": max(round(height * at.scale_y), 1)}
@@ -81,16 +82,16 @@ def loosest(views: Sequence[View]) -> Geometry:
     return resize, *flip, Crop(width=at.width, height=at.height, left=left, top=top)
 
 
-def _chains(views: Sequence[View], before: Geometry, rules: _Rules) -> Iterator[Geometry]:
+def _chains(views: Sequence[Alignment], before: Shaping, rules: _Rules) -> Iterator[Shaping]:
     try:
-        sizes = [_resized(view, mapping(before, *view.size).size) for view in views]
+        sizes = [_resized(view, geometry_of(before, *view.size).size) for view in views]
     except ImageError:
         return
     frames = [view.at.size for view in views]
     endings = list(dict.fromkeys(_endings(views)))
     flipped = 2 * sum(view.at.scale_x < 0 for view in views) > len(views)
-    fitting: dict[tuple[Size, ...], list[Geometry]] = {}  # Many rules give the same sizes.
-    resizes: list[Geometry] = [()] if rules is plain_rules and not before else []
+    fitting: dict[tuple[Size, ...], list[Shaping]] = {}  # Many rules give the same sizes.
+    resizes: list[Shaping] = [()] if rules is plain_rules and not before else []
     if len(views) > 1 and before and _only([size.before for size in sizes]):  # Then every rule is an exact size.
         resizes += [(rule,) for rule in rules(sizes, None) if rule.mode == "exact"]
     else:
@@ -108,14 +109,14 @@ def _chains(views: Sequence[View], before: Geometry, rules: _Rules) -> Iterator[
                 yield chain
 
 
-def _resized(view: View, size: Size) -> Resized:
+def _resized(view: Alignment, size: Size) -> Resized:
     width, height = size[0] * abs(view.at.scale_x), size[1] * view.at.scale_y
     return Resized(
         size, width, height, (1.2 + 0.2 * view.blur) * max(width / view.shown.width, height / view.shown.height, 1)
     )
 
 
-def _sizes_given(resize: Geometry, sizes: Sequence[Resized]) -> tuple[Size, ...] | None:
+def _sizes_given(resize: Shaping, sizes: Sequence[Resized]) -> tuple[Size, ...] | None:
     """None unless they are near the measured ones. One of several may have been measured wrongly."""
     given, spare = [], len(sizes) > 2
     for size in sizes:
@@ -129,7 +130,7 @@ def _sizes_given(resize: Geometry, sizes: Sequence[Resized]) -> tuple[Size, ...]
     return tuple(given)
 
 
-def _ends_in(ending: Geometry, sizes: Sequence[Size], frames: Sequence[Size]) -> bool:
+def _ends_in(ending: Shaping, sizes: Sequence[Size], frames: Sequence[Size]) -> bool:
     """With no step that leaves every image as it is."""
     if any(_size_after(ending, size) != frame for size, frame in zip(sizes, frames, strict=True)):
         return False
@@ -164,7 +165,7 @@ def _framings(frames: Sequence[Size]) -> Iterator[Step]:
             yield from _crops(f"w - w % {multiple}", f"h - h % {multiple}")
 
 
-def _endings(views: Sequence[View]) -> Iterator[Geometry]:
+def _endings(views: Sequence[Alignment]) -> Iterator[Shaping]:
     frames = [view.at.size for view in views]
     yield ()
     yield from ((step,) for step in _framings(frames))
@@ -188,7 +189,7 @@ def _endings(views: Sequence[View]) -> Iterator[Geometry]:
         yield from ((Pad(margins=(left, top, left, top)), step) for step in _framings(frames))
 
 
-def _before_resizing(views: Sequence[View]) -> Iterator[list[Step]]:
+def _before_resizing(views: Sequence[Alignment]) -> Iterator[list[Step]]:
     """In groups of steps that are alike."""
     # In the image's own pixels: what shows of it, and the whole tensor.
     shown = [(view.shown.width / abs(view.at.scale_x), view.shown.height / view.at.scale_y) for view in views]

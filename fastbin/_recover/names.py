@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fastbin._base.text import natural_order
+from fastbin._store.foreign import RAW_SUFFIXES, ForeignFolder
 from fastbin._store.name_patterns import stems
-from fastbin._store.naming import is_tensor_name
-from fastbin._text import natural_order
 
 _MOST_PATTERNS = 24
 
@@ -27,9 +27,7 @@ class Numbered(NamedTuple):
 
 
 def old_names(folder: Path) -> list[str]:
-    """macOS leaves a `._` file beside each one that it copies."""
-    names = (name for name in os.listdir(folder) if is_tensor_name(name) or name.lower().endswith(".raw"))
-    return sorted((name for name in names if not name.startswith("._")), key=natural_order)
+    return ForeignFolder(folder, suffixes=RAW_SUFFIXES).names
 
 
 def keys_of(images: Sequence[str], root: str = "") -> Keys:

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._recover.forms import Hints, image_shape
 from fastbin._recover.names import Numbered, by_name, by_number, keys_of, old_names, orders
-from fastbin._recover.samples import Pair, Sample, Stored, UnreadableError, stored
+from fastbin._recover.samples import Example, Pair, UnreadableError, stored
 from fastbin._sources import Reader
+from fastbin._store.foreign import ArrayHeader
 from fastbin._store.naming import Packing, file_names
 
 _USUAL_BATCHES = (1, 2, 4, 8, 16, 32, 64)
@@ -29,11 +30,11 @@ class Pairing:
 
 def old_files(folder: Path) -> list[Path]:
     if not folder.is_dir():
-        raise RefusedError(f"{folder} is not a folder; give the one with your old tensors")
+        raise RefusedError(f"{folder} is not a folder", "give the one with your old tensors")
     for place in filter(Path.is_dir, (folder, folder / "xb_results")):
         if files := [place / name for name in old_names(place) if (place / name).is_file()]:
             return files
-    raise RefusedError(f"{folder} holds no .bin, .npy or .raw file; give the folder with your old tensors")
+    raise RefusedError(f"{folder} holds no .bin, .npy or .raw file", "give the folder with your old tensors")
 
 
 def pairings(reader: Reader, files: list[Path], hints: Hints) -> Iterator[Pairing]:
@@ -57,7 +58,7 @@ def pairings(reader: Reader, files: list[Path], hints: Hints) -> Iterator[Pairin
 
 def _in_order(reader: Reader, files: list[Path], numbered: Numbered, hints: Hints) -> Iterator[Pairing]:
     folder, first = files[0].parent, min(numbered.files)
-    sizes: dict[int, Stored] = {}
+    sizes: dict[int, ArrayHeader] = {}
     for number, name in numbered.files.items():
         with contextlib.suppress(UnreadableError):
             sizes[number] = stored(folder / name)
@@ -73,20 +74,20 @@ def _in_order(reader: Reader, files: list[Path], numbered: Numbered, hints: Hint
                     slots = held if number == last and 0 < held < batch and not rest else batch
                     images = order[(number - start) * batch :][:slots]
                     pairs += [Pair(image, folder / name, slot, slots) for slot, image in enumerate(images)]
-                while batch > 1 and pairs and pairs[-1].slot and _is_blank(Sample(reader, pairs[-1])):
+                while batch > 1 and pairs and pairs[-1].slot and _is_blank(Example(reader, pairs[-1])):
                     pairs.pop()
                 if pairs:
                     way = "order" + (f", in batches of {batch}" if batch > 1 else "")
                     yield _pairing(reader, files, way, pairs, numbered.template % ("index", "number")[start], batch)
 
 
-def _is_blank(sample: Sample) -> bool:
+def _is_blank(sample: Example) -> bool:
     with contextlib.suppress(UnreadableError):
         return not sample.content().any()
     return False
 
 
-def _batch_sizes(images: int, files: int, usual: Stored, hints: Hints) -> list[int]:
+def _batch_sizes(images: int, files: int, usual: ArrayHeader, hints: Hints) -> list[int]:
     shape = usual.shape or hints.shape
     if shape and len(shape) == 4:
         return [shape[0]]

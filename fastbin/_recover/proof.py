@@ -4,22 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbin._errors import FastbinError
+from fastbin._base.errors import FastbinError
 from fastbin._recipe.recipe import Recipe, spec_of, tensor_bytes
-from fastbin._recipe.steps import Crop
-from fastbin._recover.samples import Pair, Sample, stored
-from fastbin._steps.geometry import mapping, walk
-from fastbin._steps.step import Mapping
+from fastbin._recover.samples import Example, Pair, stored
+from fastbin._steps.framing import Crop
+from fastbin._steps.geometry import geometry_of, walk
+from fastbin._steps.step import Geometry
 
 
 class Mismatch(NamedTuple):
-    sample: Sample
+    sample: Example
     detail: str
     share: float = 0.0  # Of the values, where the two tensors have one size.
     largest: float = 0.0
 
 
-def tensors(recipe: Recipe, sample: Sample, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+def tensors(recipe: Recipe, sample: Example, dtype: str) -> tuple[np.ndarray, np.ndarray]:
     """Ours and theirs, in one shape. Raises if they cannot have one."""
     content = sample.content()
     try:
@@ -31,11 +31,11 @@ def tensors(recipe: Recipe, sample: Sample, dtype: str) -> tuple[np.ndarray, np.
     return ours, content.view(dtype).reshape(ours.shape)
 
 
-def _wrong_size(sample: Sample, size: int, wanted: int) -> str:
+def _wrong_size(sample: Example, size: int, wanted: int) -> str:
     return f"{sample} has {size:,} bytes instead of {wanted:,}" + ("; it may be truncated" if size < wanted else "")
 
 
-def mismatch(recipe: Recipe, sample: Sample, dtype: str) -> Mismatch | None:
+def mismatch(recipe: Recipe, sample: Example, dtype: str) -> Mismatch | None:
     """No recipe gives float64, so such files are compared as float32."""
     try:
         ours, theirs = tensors(recipe, sample, dtype)
@@ -51,7 +51,7 @@ def mismatch(recipe: Recipe, sample: Sample, dtype: str) -> Mismatch | None:
     return Mismatch(sample, detail, count / ours.size, largest)
 
 
-def size_mismatch(recipe: Recipe, sample: Sample, dtype: str) -> Mismatch | None:
+def size_mismatch(recipe: Recipe, sample: Example, dtype: str) -> Mismatch | None:
     """For the pairs whose bytes are not compared. It reads at most the image's header."""
     spec = spec_of(recipe)
     try:
@@ -59,21 +59,21 @@ def size_mismatch(recipe: Recipe, sample: Sample, dtype: str) -> Mismatch | None
         if wanted is None and (header := sample.header):
             if header.decoders_may_differ:
                 return mismatch(recipe, sample, dtype)
-            wanted = spec.nbytes(mapping(recipe.steps, *header.size).size)
+            wanted = spec.nbytes(geometry_of(recipe.steps, *header.size).size)
         size = stored(sample.pair.path).nbytes
     except FastbinError as error:
         return Mismatch(sample, f"{sample.image}: {error}")
     if wanted is None or size == (wanted := wanted // spec.item_bytes * np.dtype(dtype).itemsize * sample.pair.slots):
         return None
-    return Mismatch(sample, _wrong_size(Sample(sample.reader, Pair(0, sample.pair.path)), size, wanted))
+    return Mismatch(sample, _wrong_size(Example(sample.reader, Pair(0, sample.pair.path)), size, wanted))
 
 
-def check_not_cut(recipe: Recipe, samples: list[Sample]) -> None:
+def check_not_cut(recipe: Recipe, samples: list[Example]) -> None:
     """A file that ends early, at the end of a row, has the bytes of a crop that keeps the top."""
 
-    def loses_only_its_end(sample: Sample) -> bool:
+    def loses_only_its_end(sample: Example) -> bool:
         height, width, _ = sample.pixels(recipe.decoder).shape
-        before = Mapping(width, height)
+        before = Geometry(width, height)
         for step, at in walk(recipe.steps, width, height):
             if isinstance(step, Crop) and step.top == 0 and at.width == before.width and at.height < before.height:
                 return True
@@ -82,15 +82,15 @@ def check_not_cut(recipe: Recipe, samples: list[Sample]) -> None:
 
     if spec_of(recipe).planes == 1 and all(map(loses_only_its_end, samples)):
         raise FastbinError(
-            f"no recipe: {samples[0]} and the others look truncated, as they hold only the top of their images; "
-            "if the script did crop them so, confirm their shape with --shape"
+            f"no recipe: {samples[0]} and the others look truncated, as they hold only the top of their images",
+            "if the script did crop them so, confirm their shape with --shape",
         )
 
 
-def padding_mismatch(last: Sample) -> Mismatch | None:
+def padding_mismatch(last: Example) -> Mismatch | None:
     """fastbin fills a batch with zeros."""
     for slot in range(last.pair.slot + 1, last.pair.slots):
-        spare = Sample(last.reader, last.pair._replace(slot=slot))
+        spare = Example(last.reader, last.pair._replace(slot=slot))
         try:
             if spare.content().any():
                 return Mismatch(spare, f"{spare} has no image, and is not zeros as in a batch that fastbin pads")

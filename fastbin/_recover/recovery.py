@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fastbin._errors import FastbinError, RefusedError
+from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._recipe.presets import PRESETS, preset
 from fastbin._recipe.recipe import Recipe, is_tiled, pinned, resamplers
 from fastbin._recover import proof
-from fastbin._recover.alignment import PartlyShownError, View, measure
+from fastbin._recover.alignment import Alignment, PartlyShownError, measure
 from fastbin._recover.forms import Hints, check_hints, check_whole, find_specs, read_tensor
 from fastbin._recover.pairing import Pairing, old_files, pairings
 from fastbin._recover.proof import Mismatch
-from fastbin._recover.samples import Sample, by_differing_size
+from fastbin._recover.samples import Example, by_differing_size
 from fastbin._recover.search import Found, Search, gives_tensor
 from fastbin._recover.undecided import deciding, undecided
 from fastbin._sources import Reader
@@ -29,8 +29,8 @@ _FIRST_VIEWS, _MOST_FAILURES, _MOST_ROUNDS, _MOST_HEADERS = 4, 4, 6, 2000
 class Recovery:
     found: Found
     spec: Spec  # Of the old files.
-    searched: list[Sample]
-    held_out: list[Sample]  # Compared, and never shown to the search.
+    searched: list[Example]
+    held_out: list[Example]  # Compared, and never shown to the search.
     mismatches: list[Mismatch]
     preset: tuple[str, int | None] | None = None  # With its --size.
     undecided: dict[str, list[str]] = field(default_factory=dict)
@@ -60,7 +60,7 @@ def recover(
     for pairing in pairings(reader, files, hints):
         if len(pairing.pairs) < 2:
             continue
-        samples = [Sample(reader, pair) for pair in pairing.pairs]
+        samples = [Example(reader, pair) for pair in pairing.pairs]
         try:
             recovery = from_samples(samples, hints, proof_pairs or PROOF_PAIRS, progress)
         except UnrelatedError as error:
@@ -76,18 +76,18 @@ def recover(
     if not failures:
         raise RefusedError(
             f"fewer than two of the files in {folder}, such as {files[0].name}, pair with images, such as "
-            f"{reader.names[0]}, by name or by order; one is needed to search on and one to prove the recipe, "
-            "so give more of the images that they were made of"
+            f"{reader.names[0]}, by name or by order",
+            "one is needed to search on and one to prove the recipe, so give more of the images that they were made of",
         )
     failure, way = max(failures, key=lambda each: each[0].aligned)
     raise FastbinError(
-        f"no recipe: {failure}. Files were paired by {way}. Check that they are whole and were made of these images; "
-        "a list file gives the images in another order, and --shape and --dtype spare the guessing"
+        f"no recipe: {failure}. Files were paired by {way}. Check that they are whole and were made of these images",
+        "a list file gives the images in another order, and --shape and --dtype spare the guessing",
     )
 
 
 def from_samples(
-    samples: Sequence[Sample],
+    samples: Sequence[Example],
     hints: Hints,
     proof_pairs: int,
     progress: Callable[[int, int], None] = lambda done, total: None,
@@ -122,19 +122,19 @@ def from_samples(
     return best
 
 
-def _counted(samples: list[Sample], progress: Callable[[int, int], None]) -> Iterator[Sample]:
+def _counted(samples: list[Example], progress: Callable[[int, int], None]) -> Iterator[Example]:
     for done, sample in enumerate(samples):
         progress(done, len(samples))
         yield sample
 
 
-def _views(samples: Iterator[Sample], spec: Spec, hints: Hints) -> Iterator[View]:
+def _views(samples: Iterator[Example], spec: Spec, hints: Hints) -> Iterator[Alignment]:
     for sample in samples:
         with contextlib.suppress(FastbinError):
             yield measure(sample, read_tensor(sample, spec, hints))
 
 
-def _begin(queue: list[Sample], count: int, hints: Hints, prior: Recipe | None) -> Search:
+def _begin(queue: list[Example], count: int, hints: Hints, prior: Recipe | None) -> Search:
     """A few blank images or damaged files do not stop it."""
     tried, failures = queue[: count + _MOST_FAILURES], []
     try:
@@ -143,7 +143,7 @@ def _begin(queue: list[Sample], count: int, hints: Hints, prior: Recipe | None) 
         raise UnrelatedError(str(error)) from None
     for spec in specs:
         search = Search(spec, prior)
-        errors: dict[Sample, FastbinError] = {}
+        errors: dict[Example, FastbinError] = {}
         for sample in tried:
             if len(search.views) == count or len(errors) > (_MOST_FAILURES if spec is specs[0] else 1):
                 break
@@ -174,7 +174,7 @@ def _best(search: Search, prior: Recipe | None) -> tuple[Found, tuple[str, int |
     return found, None
 
 
-def _presets(like: Recipe, view: View) -> Iterator[tuple[tuple[str, int | None], Recipe]]:
+def _presets(like: Recipe, view: Alignment) -> Iterator[tuple[tuple[str, int | None], Recipe]]:
     height, width, channels = view.tensor.shape
     shape = (height, width, channels) if like.layout == "hwc" else (channels, height, width)
     for name, original in PRESETS.items():

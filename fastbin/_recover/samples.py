@@ -11,37 +11,18 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from fastbin._errors import FastbinError, ImageError
+from fastbin._base.errors import ImageError
 from fastbin._pixels.decode import decode_bytes, pillow_has_turbo
 from fastbin._sources import Reader
 from fastbin._steps.spec import Size
+from fastbin._store.foreign import ArrayHeader, UnreadableError, header_of
 
 
-class UnreadableError(FastbinError):
-    """An old file holds no tensor of its image."""
-
-
-class Stored(NamedTuple):
-    """What a file says of itself. Only `.npy` tells a shape and a dtype."""
-
-    start: int
-    nbytes: int
-    shape: tuple[int, ...] | None = None
-    dtype: str | None = None
-
-
-def stored(path: Path) -> Stored:
-    try:
-        if path.suffix.lower() != ".npy":
-            return Stored(0, path.stat().st_size)
-        array = np.load(path, mmap_mode="r")
-    except OSError as error:
-        raise UnreadableError(f"{path}: {error.strerror}") from None
-    except (ValueError, EOFError) as error:
-        raise UnreadableError(f"{path} is truncated, or is no NumPy array of numbers ({error})") from None
-    if not isinstance(array, np.memmap) or not array.flags.c_contiguous:
+def stored(path: Path) -> ArrayHeader:
+    header = header_of(path)
+    if not header.in_c_order:
         raise UnreadableError(f"{path} is not one array in C order, which is all that fastbin writes")
-    return Stored(array.offset, array.nbytes, array.shape, array.dtype.name)
+    return header
 
 
 class Pair(NamedTuple):
@@ -57,7 +38,7 @@ class Header(NamedTuple):
 
 
 @dataclass(eq=False)
-class Sample:
+class Example:
     reader: Reader
     pair: Pair
 
@@ -115,7 +96,7 @@ class Sample:
         return self._pixels[decoder]
 
 
-def by_differing_size(samples: Sequence[Sample], count: int) -> list[Sample]:
+def by_differing_size(samples: Sequence[Example], count: int) -> list[Example]:
     """The first `count` in an order in which each image's size is as far as can be from all before it."""
     sizes = [sample.header.size if sample.header else (1, 1) for sample in samples]
     points = np.array([(2 * math.log(w / h), math.log(w * h) / 2) for w, h in sizes]).reshape(-1, 2)

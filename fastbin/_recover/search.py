@@ -8,16 +8,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastbin._errors import FastbinError, RefusedError
+from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._recipe.recipe import Recipe
-from fastbin._recipe.steps import Crop, Flip, Grey, Pad, Resize, ValueStep
 from fastbin._recover import geometries
-from fastbin._recover.alignment import View
+from fastbin._recover.alignment import Alignment
 from fastbin._recover.fills import completed
-from fastbin._recover.geometries import Geometry
+from fastbin._recover.geometries import Shaping
 from fastbin._recover.trials import Judge, Trial, levels, variants, with_resamplers
-from fastbin._recover.values import Points, Values, approximate, ladder, solve
+from fastbin._recover.values import Points, ValueFit, approximate, ladder, solve
 from fastbin._recover.wording import differences
+from fastbin._steps.framing import Crop, Flip, Pad
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import ValueStep
+from fastbin._steps.resize import Resize
 from fastbin._steps.spec import Spec
 
 _ROUNDING_NOISE = 0.8  # Levels. Another pass order or grey formula moves a patch by less.
@@ -29,18 +32,18 @@ _MOST_CHAINS, _MOST_LOOSE, _MOST_WHOLE_TRIES, _LADDER_PIXELS = 1000, 60, 16, 300
 class Found:
     recipe: Recipe
     trial: Trial
-    values: Values
+    values: ValueFit
     misses: float  # The share of the views' values that differ.
     error: float  # In levels, on the patches.
     is_placed: bool  # Whether the geometry puts every image where it was measured.
     rivals: Sequence[Trial] = ()  # All that fit the patches.
 
 
-def gives_tensor(recipe: Recipe, view: View) -> bool:
+def gives_tensor(recipe: Recipe, view: Alignment) -> bool:
     return _misses(recipe, view) == 0
 
 
-def _misses(recipe: Recipe, view: View) -> float:
+def _misses(recipe: Recipe, view: Alignment) -> float:
     try:
         ours = recipe(view.sample.pixels(recipe.decoder))
     except FastbinError:
@@ -55,7 +58,7 @@ def _misses(recipe: Recipe, view: View) -> float:
     return np.count_nonzero(ours.view(bits) != theirs.view(bits)) / ours.size
 
 
-def _moves(recipe: Recipe) -> Geometry:
+def _moves(recipe: Recipe) -> Shaping:
     """Its resizes, crops, pads and flips, with no fill."""
     moves = (step for step in recipe.steps if isinstance(step, Resize | Crop | Pad | Flip))
     return tuple(replace(step, fill=0) if isinstance(step, Crop | Pad) else step for step in moves)
@@ -75,13 +78,13 @@ class Search:
     def __init__(self, spec: Spec, prior: Recipe | None = None) -> None:
         self.spec, self._prior = spec, prior
         self._judges: list[Judge] = []
-        self._solved: dict[tuple[object, ...], Values] = {}
+        self._solved: dict[tuple[object, ...], ValueFit] = {}
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[Alignment]:
         return [judge.view for judge in self._judges]
 
-    def add(self, view: View) -> None:
+    def add(self, view: Alignment) -> None:
         self._judges.insert(0, Judge(view))  # The newest has refuted a recipe, so it refutes the most.
         self._solved.clear()
 
@@ -96,11 +99,11 @@ class Search:
             raise FastbinError(f"no resize, crop or pad of {self.views[0].sample.image} resembles its tensor")
         return best
 
-    def _rounds(self) -> Iterator[tuple[list[Geometry], bool]]:
+    def _rounds(self) -> Iterator[tuple[list[Shaping], bool]]:
         """The chains that fit every measurement; then those that fit loosely, or fit all but one."""
         views = self.views
         seen: dict[tuple[object, ...], list[float]] = {}
-        loose: dict[tuple[object, ...], list[Geometry]] = {}
+        loose: dict[tuple[object, ...], list[Shaping]] = {}
         if self._prior:
             yield [chain for chain in [_moves(self._prior)] if self._is_placed(chain)], True
         for family in geometries.families(views):
@@ -120,10 +123,10 @@ class Search:
         yield [chain for places in loose if places in nearest for chain in loose[places][:8]], False
         yield [geometries.loosest(views)], False
 
-    def _is_placed(self, chain: Geometry) -> bool:
+    def _is_placed(self, chain: Shaping) -> bool:
         return all(geometries.distance(geometries.placement(chain, view.size), view) <= 1 for view in self.views)
 
-    def _among(self, chains: list[Geometry], is_placed: bool) -> Found | None:
+    def _among(self, chains: list[Shaping], is_placed: bool) -> Found | None:
         trials = [trial for chain in chains for trial in with_resamplers(chain)]
         for judge in self._judges:
             errors = [judge.rough(trial) for trial in trials]
@@ -163,7 +166,7 @@ class Search:
                 seen.add(key)
                 yield trial
 
-    def recipe(self, trial: Trial, values: Values) -> Recipe:
+    def recipe(self, trial: Trial, values: ValueFit) -> Recipe:
         dtype = "float32" if self.spec.dtype == "float64" else self.spec.dtype
         recipe = trial.recipe(completed(trial.steps(), values.chain, self.views), self.spec.layout, dtype)
         scale, zero_point = self.spec.quantisation or (None, 0)
@@ -177,14 +180,14 @@ class Search:
         misses = sum(_misses(recipe, view) for view in self.views) / len(self.views)
         return Found(recipe, trial, values, misses, error, is_placed)
 
-    def _values(self, trial: Trial) -> Values:
+    def _values(self, trial: Trial) -> ValueFit:
         if "int" in self.spec.dtype:
-            return Values((), True)
+            return ValueFit((), True)
         dtype = "float32" if self.spec.dtype == "float64" else self.spec.dtype
         exact = [judge.view for judge in self._judges if not judge.fine(trial)]
         views = exact or [judge.view for judge in self._judges if math.isfinite(judge.fine(trial))]
         if not views:
-            raise RefusedError("its levels do not rise with the tensor's values")
+            raise RefusedError("its pixel values do not rise with the tensor's values")
         preferred = tuple(s for s in self._prior.steps if isinstance(s, ValueStep)) if self._prior else ()
         ours, theirs = [], []
         for view in views:

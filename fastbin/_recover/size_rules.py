@@ -7,8 +7,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fastbin._errors import RefusedError
-from fastbin._recipe.steps import Resize
+from fastbin._base.errors import RefusedError
+from fastbin._steps.resize import Resize
 from fastbin._steps.spec import Size
 
 _ROUNDINGS = ("down", "half-up", "half-even")
@@ -16,7 +16,7 @@ _FUNCTIONS = ("floor", "round", "half_up", "ceil")
 _USUAL_CAPS = (1333, 1024, 2048)
 _NO_BOUND = 8192  # The side of a box that no image reaches.
 
-Keys = dict[str, Any]
+ResizeKeys = dict[str, Any]
 
 
 class Resized(NamedTuple):
@@ -45,7 +45,7 @@ def computed_rules(sizes: Sequence[Resized], frame: Size | None) -> Iterator[Res
     return _built(itertools.chain(_by_factor(sizes), _by_scale(sizes, frame), _to_multiples(sizes)))
 
 
-def _built(rules: Iterator[Keys]) -> Iterator[Resize]:
+def _built(rules: Iterator[ResizeKeys]) -> Iterator[Resize]:
     return filter(None, (_resize(**keys) for keys in rules))
 
 
@@ -80,7 +80,7 @@ def _boxes(lengths: _Lengths, frame: Size | None) -> list[Size]:
     return list(dict.fromkeys([*filter(None, [frame]), *squares, *itertools.product(*lengths[:2])]))
 
 
-def _plain(sizes: Sequence[Resized], frame: Size | None) -> Iterator[Keys]:
+def _plain(sizes: Sequence[Resized], frame: Size | None) -> Iterator[ResizeKeys]:
     widths, heights, shorts, longs = lengths = _lengths(sizes)
     for width, height in itertools.product(widths, heights):
         yield {"width": width, "height": height}
@@ -100,11 +100,11 @@ def _plain(sizes: Sequence[Resized], frame: Size | None) -> Iterator[Keys]:
         yield {"mode": "fit", "width": width, "height": height, "rounding": rounding}
 
 
-def _both_sides(template: str) -> Keys:
+def _both_sides(template: str) -> ResizeKeys:
     return {"width": template.format(side="w"), "height": template.format(side="h")}
 
 
-def _by_factor(sizes: Sequence[Resized]) -> Iterator[Keys]:
+def _by_factor(sizes: Sequence[Resized]) -> Iterator[ResizeKeys]:
     measured = statistics.median((size.width + size.height) / sum(size.before) for size in sizes)
     for factor in dict.fromkeys(round(measured + nudge, digits) for digits in (1, 2, 3) for nudge in (0, 0.001)):
         yield from (_both_sides(f"{function}({{side}} * {factor:g})") for function in _FUNCTIONS)
@@ -113,7 +113,7 @@ def _by_factor(sizes: Sequence[Resized]) -> Iterator[Keys]:
         yield _both_sides(f"{{side}} // {divisor}")
 
 
-def _by_scale(sizes: Sequence[Resized], frame: Size | None) -> Iterator[Keys]:
+def _by_scale(sizes: Sequence[Resized], frame: Size | None) -> Iterator[ResizeKeys]:
     widths, heights, shorts, longs = lengths = _lengths(sizes)
     least_short = near(min(min(size.width, size.height) for size in sizes))
     least = near(min(size.width for size in sizes))[:1], near(min(size.height for size in sizes))[:1]
@@ -134,7 +134,7 @@ def _by_scale(sizes: Sequence[Resized], frame: Size | None) -> Iterator[Keys]:
         yield from (_both_sides(f"{function}({{side}} * {scale})") for scale in scales)
 
 
-def _to_multiples(sizes: Sequence[Resized]) -> Iterator[Keys]:
+def _to_multiples(sizes: Sequence[Resized]) -> Iterator[ResizeKeys]:
     def is_met(multiple: int) -> bool:
         return all(abs(side - round(side / multiple) * multiple) < 1.5 for size in sizes for side in size[1:3])
 

@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fastbin._errors import FastbinError
+from fastbin._base.errors import FastbinError
 from fastbin._recipe.recipe import PILLOW_ORDERS, Recipe, installed_pillow_order
-from fastbin._recipe.steps import RESAMPLERS, Cast, Crop, Grey, Resize, Step
-from fastbin._recover.alignment import Box, View
-from fastbin._recover.geometries import Geometry, Placement, Resizing, placement
+from fastbin._recover.alignment import Alignment, Box
+from fastbin._recover.geometries import Position, Resizing, Shaping, placement
+from fastbin._steps.framing import Crop
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import Cast
+from fastbin._steps.resize import RESAMPLERS, Resize
 from fastbin._steps.spec import Size
 from fastbin._steps.stages import ends_in_floats
+from fastbin._steps.step import Step
 
 _GREY_WEIGHTS = (
     *((0.299, 0.587, 0.114), (0.2989, 0.587, 0.114)),  # BT.601, and as torchvision and MATLAB cut it.
@@ -23,7 +27,7 @@ _GREY_WEIGHTS = (
 
 @dataclass(frozen=True)
 class Trial:
-    geometry: Geometry
+    geometry: Shaping
     resampler: str = ""  # Empty without a resize.
     pillow_order: str = "installed"
     decoder: str = "pillow"
@@ -45,7 +49,7 @@ class Trial:
     def gives_floats(self) -> bool:
         return ends_in_floats([step for step in (self.early, self.late) if step])
 
-    def effect(self, placed: Placement | None) -> tuple[Any, ...]:
+    def effect(self, placed: Position | None) -> tuple[Any, ...]:
         """The same for trials that do the same to pixels so placed."""
         resampling = None
         if placed and placed.resizing:
@@ -62,7 +66,7 @@ def _is_vertical_first(order: str, resizing: Resizing) -> bool:
     return tall.get(order, False) and new_height < height and new_width != width
 
 
-def with_resamplers(geometry: Geometry) -> Iterator[Trial]:
+def with_resamplers(geometry: Shaping) -> Iterator[Trial]:
     resize = next((step for step in geometry if isinstance(step, Resize)), None)
     for resampler in RESAMPLERS if resize else [""]:
         if not (resize and resize.factor) or resampler.startswith("opencv"):
@@ -95,7 +99,7 @@ def variants(trial: Trial, channels: int, grey: bool, floats: bool) -> Iterator[
                 yield replace(trial, **choices)
 
 
-def levels(trial: Trial, view: View, box: Box) -> np.ndarray:
+def levels(trial: Trial, view: Alignment, box: Box) -> np.ndarray:
     """Height x width x channels of that part of the tensor. The kernel computes no more."""
     part = Crop(width=box.width, height=box.height, left=box.left, top=box.top)
     recipe = trial.recipe([*trial.steps(), part], "hwc", "float32" if trial.gives_floats else "uint8")
@@ -103,9 +107,9 @@ def levels(trial: Trial, view: View, box: Box) -> np.ndarray:
 
 
 class Judge:
-    """Errors on one view's patch, in levels. Each is computed once for all trials with the same effect."""
+    """Errors on one view's patch, in pixel values. Each is computed once for all trials with the same effect."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: Alignment) -> None:
         self.view = view
         patch = view.patch.of(view.tensor).reshape(-1, view.tensor.shape[2])
         with np.errstate(all="ignore"):
@@ -113,7 +117,7 @@ class Judge:
         self._values = values - values.mean(axis=1, keepdims=True)
         self._rounding = float(np.spacing(np.abs(patch).max())) if patch.dtype.kind == "f" else 0.0
         self._placements: dict[tuple[int, Size], Any] = {}
-        self._geometries: list[Geometry] = []  # Kept, so that their ids stay theirs.
+        self._geometries: list[Shaping] = []  # Kept, so that their ids stay theirs.
         self._errors: dict[tuple[Any, ...], float] = {}
         spread = np.linalg.svd(self._values @ self._values.T, compute_uv=False)
         self.is_grey = len(spread) == 1 or spread[1] <= 1e-5 * spread[0]

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from fastbin._errors import FastbinError
-from fastbin._recipe.steps import RESAMPLERS
+from fastbin._base.errors import FastbinError
 from fastbin._recover.proof import mismatch
-from fastbin._recover.samples import Sample
+from fastbin._recover.samples import Example
 from fastbin._recover.search import Found, Search
 from fastbin._recover.trials import Trial
 from fastbin._recover.wording import differences, geometry_words
+from fastbin._steps.resize import RESAMPLERS
 
 _MOST_RIVALS, _MOST_CHOICES, _MOST_DECIDING = 60, 3, 8
 # Sizes on which rules that are not the same rule come apart.
@@ -39,7 +39,7 @@ def _near_rivals(found: Found) -> list[Trial]:
     return [trial for trial in found.rivals if apart(trial) == 1][:_MOST_RIVALS]
 
 
-def _effect(trial: Trial, sample: Sample) -> Any:
+def _effect(trial: Trial, sample: Example) -> Any:
     """Equal for trials that are sure to give this image the same bytes."""
     if (header := sample.header) is None:
         return trial
@@ -47,7 +47,7 @@ def _effect(trial: Trial, sample: Sample) -> Any:
     return decoder, trial.effect_on(header.size)
 
 
-def deciding(found: Found, samples: Sequence[Sample]) -> list[Sample]:
+def deciding(found: Found, samples: Sequence[Example]) -> list[Example]:
     """For each rival, a pair whose header says that it may refute it."""
     rivals, chosen = _near_rivals(found), []
     for sample in {sample.header: sample for sample in reversed(samples)}.values():
@@ -59,7 +59,7 @@ def deciding(found: Found, samples: Sequence[Sample]) -> list[Sample]:
     return chosen[:_MOST_DECIDING]
 
 
-def undecided(found: Found, search: Search, samples: Sequence[Sample]) -> dict[str, list[str]]:
+def undecided(found: Found, search: Search, samples: Sequence[Example]) -> dict[str, list[str]]:
     """For each open choice, what the recipe has and then what else gives every compared byte."""
     choices = {"dtype": ["uint8", "int8"]} if found.recipe.dtype == "uint8" else {}
     own = [_effect(found.trial, sample) for sample in samples]

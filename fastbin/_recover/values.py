@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbin._recipe.steps import Arithmetic, Normalize, ValueStep
+from fastbin._steps.normalize import Arithmetic, Normalize, ValueStep
 
 Chain = tuple[ValueStep, ...]
 
-# ImageNet, CLIP, CIFAR-10, MNIST and CenterNet, in shares of 255; then Caffe's and its heirs' means, in levels.
+# ImageNet, CLIP, CIFAR-10, MNIST and CenterNet, in shares of 255; then Caffe's and its heirs' means, in pixel values.
 _SHARES = (
     *(0.485, 0.456, 0.406, 0.229, 0.224, 0.225, 0.5),
     *(0.48145466, 0.4578275, 0.40821073, 0.26862954, 0.26130258, 0.27577711),
@@ -80,7 +80,7 @@ _FORMS = (
 _MMCV = 3  # Its place among them.
 
 
-class Values(NamedTuple):
+class ValueFit(NamedTuple):
     chain: Chain
     exact: bool
     from_another_opencv: bool = False
@@ -118,10 +118,10 @@ def ladder(values: np.ndarray, mean_level: float) -> Points | None:
     return Points(levels + lowest, rungs)
 
 
-def solve(channels: Sequence[Points], preferred: Chain = ()) -> Values:
+def solve(channels: Sequence[Points], preferred: Chain = ()) -> ValueFit:
     for chain in ((), preferred):
         if gives(chain, channels):
-            return Values(chain, True)
+            return ValueFit(chain, True)
     for digits in (_FEW_DIGITS, _ALL_DIGITS):
         found = []
         for place, form in enumerate(_FORMS):
@@ -130,7 +130,7 @@ def solve(channels: Sequence[Points], preferred: Chain = ()) -> Values:
                 means, stds = zip(*constants, strict=True)
                 chain = form.steps(means, stds) if len(means) == 3 else form.steps(means[0], stds[0])
                 cost = sum(map(_cost, means + stds)) + (len(chain) - 1) * len(channels)
-                found.append((cost, place, Values(chain, True, _is_like_mmcv(form, stds))))
+                found.append((cost, place, ValueFit(chain, True, _is_like_mmcv(form, stds))))
         if found:
             best = min(found)[2]
             here = any(place == _MMCV for _, place, _ in found)
@@ -143,7 +143,7 @@ def _is_like_mmcv(form: _Form, stds: Sequence[float]) -> bool:
     return form in _MMCV_ELSEWHERE or (form is _FORMS[1] and sorted(stds) == [57.12, 57.375, 58.395])
 
 
-def approximate(channels: Sequence[Points]) -> Values:
+def approximate(channels: Sequence[Points]) -> ValueFit:
     """Known constants where they are within the noise, and otherwise those of a straight line."""
     lines = [_line(*points) for points in channels]
     found = []
@@ -155,7 +155,7 @@ def approximate(channels: Sequence[Points]) -> Values:
         ]
         chain = form.steps(means, stds) if len(means) == 3 else form.steps(means[0], stds[0])
         found.append((sum(map(_cost, means + stds)), chain))
-    return Values(min(found, key=lambda each: each[0])[1], False)
+    return ValueFit(min(found, key=lambda each: each[0])[1], False)
 
 
 def _snapped(number: float, slack: float) -> float:

@@ -4,7 +4,9 @@ import collections
 from typing import Any
 
 from fastbin._recipe.recipe import Recipe, pinned
-from fastbin._recipe.steps import Grey, Step, ValueStep
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import ValueStep
+from fastbin._steps.step import Step
 
 _OPTIONS = ("decoder", "channels", "layout", "dtype", "pillow_order", "zero_point")
 

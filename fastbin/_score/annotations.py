@@ -7,9 +7,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from fastbin._errors import RefusedError
-from fastbin._score.samples import Sample, stem_of
-from fastbin._text import read_text
+from fastbin._base.errors import RefusedError
+from fastbin._base.text import read_text
+from fastbin._score.inputs import stem_of
+from fastbin._sources.sample import Sample
 
 Entry = dict[str, Any]
 
@@ -21,12 +22,12 @@ class Annotations:
         try:
             table = json.loads(text)
         except (ValueError, RecursionError) as error:
-            raise RefusedError(f"{path}: not valid JSON ({error}); fetch or save the file again") from None
+            raise RefusedError(f"{path}: not valid JSON ({error})", "fetch or save the file again") from None
         try:
             self._index(table)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise RefusedError(f"{path}: {cause}; give a COCO file such as instances_val2017.json") from None
+            raise RefusedError(f"{path}: {cause}", "give a COCO file such as instances_val2017.json") from None
 
     def _index(self, table: Entry) -> None:
         self.categories: list[Entry] = [
@@ -46,7 +47,7 @@ class Annotations:
         for number, one in enumerate(table["annotations"], 1):
             image_id, category_id = int(one["image_id"]), int(one["category_id"])
             x, y, width, height = _box(number, one["bbox"])
-            if image_id in self._objects and category_id in known:  # pycocotools passes over the others too.
+            if image_id in self._objects and category_id in known:  # pycocotools skips the others too.
                 entry = {"id": number, "image_id": image_id, "category_id": category_id, "bbox": [x, y, width, height]}
                 entry |= {"area": float(one.get("area", width * height)), "iscrowd": int(one.get("iscrowd", 0))}
                 if one.get("segmentation"):
@@ -66,14 +67,15 @@ class Annotations:
             found = [image for image in found if f"/{sample.name}".endswith("/" + image["file_name"])] or found
         if len(found) != 1:
             raise RefusedError(
-                f"{self.path} has {len(found) or 'no'} images named {sample.name}; "
-                "give the annotations of these images, and --inputs if the results are numbered"
+                f"{self.path} has {len(found) or 'no'} images named {sample.name}",
+                "give the annotations of these images, and --inputs if the results are numbered",
             )
         size = found[0]["width"], found[0]["height"]
         if sample.size and sample.size != size:
             raise RefusedError(
                 f"{sample.name} was {sample.size[0]}x{sample.size[1]} when it was converted, and {self.path} says "
-                f"{size[0]}x{size[1]}; convert the images that were annotated"
+                f"{size[0]}x{size[1]}",
+                "convert the images that were annotated",
             )
         return found[0]
 

@@ -1,111 +1,63 @@
 """`fastbin.score` and `fastbin.compare`."""
 
-import importlib
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError, missing_extra
-from fastbin._recipe.recipe import function_of, is_tiled
-from fastbin._score import DTYPES
+from fastbin._base import checks
+from fastbin._base.checks import PathLike
+from fastbin._base.errors import RefusedError
+from fastbin._options.record import KeywordsOf
+from fastbin._options.score import CompareOptions, ScoreOptions
+from fastbin._options.values import items
 from fastbin._score.compare import Comparison
-from fastbin._score.results import Reading, open_results
+from fastbin._score.inputs import inputs_of
+from fastbin._score.metrics import MetricTable, metric_named
+from fastbin._score.predictions import Predictions
+from fastbin._store.results import ResultFolder
 from fastbin._system.files import write_atomically
 
-_Path = str | os.PathLike[str]
-_Paths = _Path | Sequence[_Path]
-_METRICS = ("top-k", "coco", "reid", "pairs", "miou")
 
-
-def score(
-    metric: str,
-    results: _Paths,
-    *,
-    inputs: _Paths | None = None,
-    labels: _Paths | None = None,
-    output: int | None = None,
-    dtype: str | None = None,
-    batch_size: int | None = None,
-    partial: bool = False,
-    workers: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
-    **options: Any,
-) -> dict[str, Any]:
+def score(metric: str, results: PathLike | Sequence[PathLike], **keywords: Any) -> MetricTable:
     """A model's accuracy from its result files, as the table that `fastbin score --json` prints.
 
-    `metric` is "top-k", "coco", "reid", "pairs" or "miou", and `options` are its flags. For "reid", `results`, `inputs`
-    and `labels` are pairs: the query's, then the gallery's. `progress` is called with the images done and to do.
+    `metric` is a name such as "top-k", and the keywords are its flags. For "reid", `results`, `inputs` and `labels`
+    are pairs: the query's, then the gallery's. `progress` is called with the images done and to do.
     """
-    checks.choice("the metric", metric, _METRICS)
-    _check(dtypes=[dtype], batch_size=batch_size, workers=workers)
-    name, count = metric.replace("-", "_"), 2 if metric == "reid" else 1
-    try:
-        measure = getattr(importlib.import_module(f"fastbin._score.{name}"), name)
-    except ImportError as error:
-        raise missing_extra("score", error) from None
-    reading = Reading(
-        output=output, dtype=dtype, batch_size=batch_size, partial=partial, workers=workers, progress=progress
-    )
-    given = _paths("results", results, count), _paths("inputs", inputs, count), _paths("labels", labels, count)
-    opened = [open_results(folder, fed, table, reading) for folder, fed, table in zip(*given, strict=True)]
-    record = opened[0].inputs.record
-    if metric in ("coco", "miou") and record and (is_tiled(record.recipe) or function_of(record.recipe)):
-        raise RefusedError(
-            f"{record.folder} was made with tiles or a function, and {metric} needs each whole image's geometry; "
-            "score these results with the model's own script"
-        )
-    return {"metric": metric, **measure(*opened, **options)}
+    kind = metric_named(metric)
+    own = {each.name: keywords.pop(each.name) for each in fields(kind) if each.name in keywords}
+    options = ScoreOptions.from_keywords(keywords)
+    chosen = kind(**own)
+    given = {"results": results, "inputs": options.inputs, "labels": options.labels}
+    opened = []
+    for path, inputs, labels in zip(*(_paths(key, paths, kind.folders) for key, paths in given.items()), strict=True):
+        folder = ResultFolder(path)
+        opened.append(Predictions(folder, inputs_of([folder], inputs, labels, options), options, options.dtype))
+    return {"metric": metric, **chosen.measure(*opened)}
 
 
-def compare(
-    a: _Path,
-    b: _Path,
-    *,
-    inputs: _Path | None = None,
-    labels: _Path | None = None,
-    label_offset: int | None = None,
-    output: int | None = None,
-    dtype_a: str | None = None,
-    dtype_b: str | None = None,
-    batch_size: int | None = None,
-    partial: bool = False,
-    worst: int = 5,
-    plot: _Path | None = None,
-    workers: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
-) -> dict[str, Any]:
+@KeywordsOf(CompareOptions)
+def compare(a: PathLike, b: PathLike, options: CompareOptions) -> MetricTable:
     """How the results in `b` differ from those in `a`, as the table that `fastbin compare --json` prints."""
-    _check(dtypes=[dtype_a, dtype_b], batch_size=batch_size, workers=workers, worst=worst)
-    if plot is not None and Path(plot).suffix.lower() != ".png":
-        raise RefusedError(f"{plot}: the plot is a PNG; give a name that ends in .png")
-    reading = Reading(output=output, batch_size=batch_size, partial=partial, workers=workers, progress=progress)
-    fed, table = _paths("inputs", inputs, 1)[0], _paths("labels", labels, 1)[0]
-    comparison = Comparison(
-        (Path(checks.path("a", a)), Path(checks.path("b", b))), fed, table, (dtype_a, dtype_b), reading
-    )
-    if plot is not None:
-        from fastbin._score.plot import plot as histograms
+    if options.plot is not None and Path(options.plot).suffix.lower() != ".png":
+        raise RefusedError(f"{options.plot}: the plot is a PNG", "give a name that ends in .png")
+    folders = [ResultFolder(Path(checks.path(key, path))) for key, path in (("a", a), ("b", b))]
+    (inputs,) = _paths("inputs", options.inputs, 1)
+    (labels,) = _paths("labels", options.labels, 1)
+    comparison = Comparison(folders, inputs_of(folders, inputs, labels, options), options)
+    if options.plot is not None:
+        from fastbin._score.plot import plot
 
         numbers = [ours.number for ours, _ in comparison.pairs]
-        write_atomically(Path(plot), histograms(dict(zip(numbers, comparison.tables, strict=True))))
-    return comparison.report(worst, label_offset)
+        write_atomically(Path(options.plot), plot(dict(zip(numbers, comparison.tables, strict=True))))
+    return comparison.report(options.worst, options.label_offset)
 
 
-def _check(dtypes: list[str | None], **counts: int | None) -> None:
-    for dtype in filter(None, dtypes):
-        checks.choice("dtype", dtype, DTYPES)
-    for key, count in counts.items():
-        if count is not None:
-            checks.count(key, count)
-
-
-def _paths(key: str, given: _Paths | None, count: int) -> list[Any]:
-    if given is None:
+def _paths(key: str, given: Any, count: int) -> list[Any]:
+    if given is None and key != "results":
         return [None] * count
-    paths = list(given) if isinstance(given, list | tuple) else [given]
-    if len(paths) != count:
+    if len(paths := items(given)) != count:
         wanted = "one" if count == 1 else "two: the query's and the gallery's"
-        raise RefusedError(f"{key} names {len(paths)} path(s); give {wanted}")
+        raise RefusedError(f"{key} names {len(paths)} path(s)", f"give {wanted}")
     return [Path(checks.path(key, path)) for path in paths]

@@ -2,16 +2,20 @@
 
 import logging
 import statistics
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from fastbin._errors import FastbinError, RefusedError
-from fastbin._score import samples, top_k
-from fastbin._score.arrays import PROBED_FILES, guess_dtype, read_array
-from fastbin._score.files import ResultFolder, find_results
-from fastbin._score.results import Batch, Output, Reading, Report, Results, inputs_of
+from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._options.score import CompareOptions
+from fastbin._score.inputs import Inputs
+from fastbin._score.metrics import MetricTable, top_k
+from fastbin._score.predictions import ModelOutput, Predictions
+from fastbin._sources.sample import Sample
+from fastbin._store.result_arrays import PROBED_FILES, guess_dtype
+from fastbin._store.results import ResultFolder
+from fastbin._store.tensors import TensorFile
 
 _PIECE = 1 << 18
 MEASURES = np.dtype(
@@ -23,47 +27,40 @@ MEASURES = np.dtype(
 class Comparison:
     """Measures every image on construction. `tables` has a row of MEASURES per image for each pair of outputs."""
 
-    def __init__(
-        self,
-        paths: tuple[Path, Path],
-        inputs: Path | None,
-        labels: Path | None,
-        dtypes: tuple[str | None, str | None],
-        reading: Reading,
-    ) -> None:
-        self.a, self.b = _opened(paths, inputs, labels, reading)
-        self._labels_given = labels is not None
-        self._partners = {ours.stem: theirs for ours, theirs in zip(self.a.batches, self.b.batches, strict=True)}
-        self.pairs = [_typed(*pair, dtypes) for pair in _paired_outputs(self.a, self.b)]
+    def __init__(self, folders: Sequence[ResultFolder], inputs: Inputs, options: CompareOptions) -> None:
+        self.a, self.b = _with_same_batches(folders, inputs, options)
+        self._labels_given = options.labels is not None
+        self.pairs = [_typed(*pair, (options.dtype_a, options.dtype_b)) for pair in _paired_outputs(self.a, self.b)]
         self.tables = [np.zeros(self.a.images, MEASURES) for _ in self.pairs]
-        self._places: list[tuple[Batch, samples.Sample]] = []
+        self._places: list[tuple[TensorFile, Sample]] = []
         for batch, measured in self.a.map(self._measure):
             for table, rows in zip(self.tables, measured, strict=True):
                 table[len(self._places) : len(self._places) + len(rows)] = rows
             self._places += [(batch, sample) for sample in batch.samples]
 
-    def _measure(self, batch: Batch) -> list[list[tuple]]:
-        measured, partner = [], self._partners[batch.stem]
+    def _measure(self, batch: TensorFile) -> list[list[tuple]]:
+        measured = []
         for ours, theirs in self.pairs:
-            a, b = ours.rows(batch, same_size=False, finite=False), theirs.rows(partner, same_size=False, finite=False)
+            a, b = ours.rows(batch, same_size=False, finite=False), theirs.rows(batch, same_size=False, finite=False)
             if a.size != b.size:
                 raise FastbinError(
-                    f"{ours.path(batch)} has {a.size:,} {ours.dtype} values and {theirs.path(partner)} has {b.size:,} "
-                    f"{theirs.dtype}; run the model on that input again, or give --dtype-a and --dtype-b"
+                    f"{ours.path(batch)} has {a.size:,} {ours.dtype} values and {theirs.path(batch)} has {b.size:,} "
+                    f"{theirs.dtype}",
+                    "run the model on that input again, or give --dtype-a and --dtype-b",
                 )
             measured.append([_measures(x.reshape(-1), y.reshape(-1)) for x, y in zip(a, b, strict=True)])
         return measured
 
-    def report(self, worst: int, label_offset: int | None) -> Report:
+    def report(self, worst: int, label_offset: int | None) -> MetricTable:
         outputs = [self._summary(*pair, table, worst) for pair, table in zip(self.pairs, self.tables, strict=True)]
         return self.a.report(outputs=outputs, accuracy=self._accuracy(label_offset))
 
-    def _named(self, ours: Output, theirs: Output, index: int) -> Report:
+    def _named(self, ours: ModelOutput, theirs: ModelOutput, index: int) -> MetricTable:
         batch, sample = self._places[index]
-        files = ours.path(batch).name, theirs.path(self._partners[batch.stem]).name
+        files = ours.path(batch).name, theirs.path(batch).name
         return {"image": sample.name, "file_a": files[0], "file_b": files[1]}
 
-    def _summary(self, ours: Output, theirs: Output, table: np.ndarray, worst: int) -> Report:
+    def _summary(self, ours: ModelOutput, theirs: ModelOutput, table: np.ndarray, worst: int) -> MetricTable:
         differing = np.count_nonzero((table["difference"] > 0) | (table["non_finite_unequal"] > 0))
         order = np.lexsort((-table["difference"], table["cosine"], -table["non_finite_unequal"]))
         return {
@@ -85,7 +82,7 @@ class Comparison:
             ],
         }
 
-    def _accuracy(self, label_offset: int | None) -> Report | None:
+    def _accuracy(self, label_offset: int | None) -> MetricTable | None:
         """A record's labels may have nothing to do with these outputs, so only labels that were given must fit."""
         if not self._labels_given and self.a.samples[0].label is None:
             return None
@@ -109,65 +106,54 @@ class Comparison:
         return {"output": number, **shares, "flipped": flipped}
 
 
-def _opened(
-    paths: tuple[Path, Path], inputs: Path | None, labels: Path | None, reading: Reading
-) -> tuple[Results, Results]:
-    """Both folders, with the same batches."""
-    a, b = find_results(paths[0]), find_results(paths[1])
-    fed = inputs_of([*paths, b.path], a, inputs, labels, reading)
-    if not fed.record and not labels:
-        fed = samples.named_after(a.path, _joint_stems(a, b))
+def _with_same_batches(folders: Sequence[ResultFolder], inputs: Inputs, options: CompareOptions) -> list[Predictions]:
     # Inputs that neither run has are no difference between the two.
-    both = [Results(folder, fed, replace(reading, partial=True)) for folder in (a, b)]
-    names = [file.name for file in fed.files]
-    common = []
-    for file, *stems in zip(fed.files, a.stems_of(names), b.stems_of(names), strict=True):
-        lacking = [(folder, stem) for folder, stem in zip((a, b), stems, strict=True) if stem not in folder.names]
-        if len(lacking) == 1 and not reading.partial:
-            folder, stem = lacking[0]
+    both = [Predictions(folder, inputs, replace(options, partial=True)) for folder in folders]
+    common = set()
+    for file in inputs.files:
+        lacking = [each for each in both if each.stems[file.name] not in each.folder.names]
+        if len(lacking) == 1 and not options.partial:
+            folder = lacking[0].folder
             raise RefusedError(
-                f"{folder.file(stem, folder.outputs[0])}, the result of {file.samples[0].name}, is missing; "
-                "run the model on the rest, or use --partial to compare only what both have"
+                f"{folder.file(lacking[0].stems[file.name], folder.outputs[0])}, the result of "
+                f"{file.samples[0].name}, is missing",
+                "run the model on the rest, or use --partial to compare only what both have",
             )
         if not lacking:
-            common.append(stems)
+            common.add(file.name)
     if not common:
-        raise RefusedError(f"{a.path} and {b.path} have no result in common; give two runs over the same inputs")
-    for results, kept in zip(both, zip(*common, strict=True), strict=True):
-        results.keep(set(kept))
-    return both[0], both[1]
+        raise RefusedError(
+            f"{folders[0].path} and {folders[1].path} have no result in common", "give two runs over the same inputs"
+        )
+    for results in both:
+        results.keep(common)
+    return both
 
 
-def _joint_stems(a: ResultFolder, b: ResultFolder) -> list[str]:
-    """The stems of both. msame's cat.1 and ais_bench's cat are one input."""
-    stems = a.names.keys() | b.names.keys()
-    shortened = {stem.partition(".")[0] for stem in a.names.keys() ^ b.names.keys() if "." in stem}
-    return sorted(stems - (shortened - (a.names.keys() & b.names.keys())))
-
-
-def _paired_outputs(a: Results, b: Results) -> list[tuple[Output, Output]]:
+def _paired_outputs(a: Predictions, b: Predictions) -> list[tuple[ModelOutput, ModelOutput]]:
     """By position, as some tools count outputs from 1."""
-    ours, theirs, asked = a.folder.outputs, b.folder.outputs, a.reading.output
+    ours, theirs, asked = a.folder.outputs, b.folder.outputs, a.options.output
     pairs = list(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else []
     if asked is not None:
         pairs = [pair for pair in pairs if pair[0] == asked] or [(asked, asked)] * (asked in ours and asked in theirs)
     if not pairs:
         raise RefusedError(
-            f"{a.folder.path} has the outputs {ours} and {b.folder.path} has {theirs}; "
-            "choose one that both have with --output N"
+            f"{a.folder.path} has the outputs {ours} and {b.folder.path} has {theirs}",
+            "choose one that both have with --output N",
         )
-    return [(Output(a, one), Output(b, other)) for one, other in pairs]
+    return [(ModelOutput(a, one), ModelOutput(b, other)) for one, other in pairs]
 
 
-def _typed(ours: Output, theirs: Output, given: tuple[str | None, str | None]) -> tuple[Output, Output]:
+def _typed(
+    ours: ModelOutput, theirs: ModelOutput, given: tuple[str | None, str | None]
+) -> tuple[ModelOutput, ModelOutput]:
     """Both outputs with their types. Where one is known, the sizes give the other."""
     outputs, dtypes = (ours, theirs), list(given)
     # By the commonest two sizes, so that one odd file is blamed and does not decide.
-    batches = zip(ours.results.batches[:PROBED_FILES], theirs.results.batches, strict=False)
-    files = [(ours.path(one), theirs.path(other)) for one, other in batches]
-    all_sizes = [(one.stat().st_size, other.stat().st_size) for one, other in files]
+    batches = ours.results.batches[:PROBED_FILES]
+    all_sizes = [(ours.size(batch), theirs.size(batch)) for batch in batches]
     sizes = statistics.mode([pair for pair in all_sizes if all(pair)] or all_sizes)
-    paths = files[all_sizes.index(sizes)]
+    usual = batches[all_sizes.index(sizes)]
     for side, output in enumerate(outputs):
         dtypes[side] = dtypes[side] if output.raw else output.dtype
     if not any(dtypes):
@@ -180,14 +166,14 @@ def _typed(ours: Output, theirs: Output, given: tuple[str | None, str | None]) -
     for side in (0, 1):
         if not dtypes[side]:
             known = np.dtype(dtypes[1 - side])
-            count = read_array(paths[1 - side], known.name).size
+            count = ModelOutput(outputs[1 - side].results, outputs[1 - side].number, known.name).read(usual).size
             width = sizes[side] / count if count else known.itemsize
             kind = "int" if width != 2 and _holds_integers(outputs[side]) else "float"
             dtypes[side] = f"{kind}{8 * int(width)}" if width in (2, 4, 8) else known.name
-    return Output(ours.results, ours.number, dtypes[0]), Output(theirs.results, theirs.number, dtypes[1])
+    return ModelOutput(ours.results, ours.number, dtypes[0]), ModelOutput(theirs.results, theirs.number, dtypes[1])
 
 
-def _holds_integers(output: Output) -> bool:
+def _holds_integers(output: ModelOutput) -> bool:
     try:
         return guess_dtype(output.paths()).startswith("int")
     except RefusedError:  # It was in doubt between two kinds of float.

@@ -2,25 +2,42 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from fastbin._errors import FastbinError, ImageError, RefusedError
+from fastbin._base.checks import PathLike
+from fastbin._base.errors import FastbinError, ImageError, RefusedError
+from fastbin._options.record import option
+from fastbin._options.values import (
+    FOLDER,
+)
 from fastbin._picture import colour_of
 from fastbin._recipe.recipe import Recipe
-from fastbin._score.results import Results
-from fastbin._score.samples import Sample, stem_of
+from fastbin._score.inputs import stem_of
+from fastbin._score.metrics import Metric
+from fastbin._score.predictions import Predictions
+from fastbin._sources.sample import Sample
 
 _PAGES = 8
 
 
-class Album:
+@dataclass(frozen=True, kw_only=True)
+class DrawingMetric(Metric):
+    heading = "Draw the results"
+    handles_images = True
+
+    draw: PathLike | None = option(FOLDER, "draw the first and the worst images into this folder")
+    images: PathLike | None = option(FOLDER, "the photographs to draw on, if they have moved")
+
+
+class ImagesToDraw:
     """Keeps what is needed to draw the first few images, and the few with the most mistakes."""
 
-    def __init__(self, folder: Path, results: Results, images: str | os.PathLike[str] | None) -> None:
+    def __init__(self, folder: Path, results: Predictions, images: str | os.PathLike[str] | None) -> None:
         record = results.inputs.record
         if record and not images:
             images = record.manifest.source.images
@@ -36,7 +53,7 @@ class Album:
         names = sample.name, os.path.basename(sample.name), *(sample.name + end for end in (".jpg", ".png", ".JPEG"))
         if path := next(filter(Path.is_file, (self._images / name for name in names)), None):
             return path
-        raise RefusedError(f"{self._images / sample.name} is not there to draw on; give its folder with --images")
+        raise RefusedError(f"{self._images / sample.name} is not there to draw on", "give its folder with --images")
 
     def offer(self, sample: Sample, badness: float, content: Any) -> None:
         if len(self._first) < _PAGES:
@@ -58,7 +75,9 @@ class Album:
         except ImageError as error:
             raise FastbinError(f"{path} cannot be drawn on: {error}") from None
         if sample.size and photograph.size != sample.size:
-            raise FastbinError(f"{path} has changed its size since it was converted; give the originals with --images")
+            raise FastbinError(
+                f"{path} has changed its size since it was converted", "give the originals with --images"
+            )
         return photograph
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastbin._score.results import Output
+from fastbin._score.predictions import ModelOutput
 
 
-def read_features(output: Output, normalize: bool) -> np.ndarray:
+def read_features(output: ModelOutput, normalize: bool) -> np.ndarray:
     features, filled = np.empty((output.results.images, output.width), np.float32), 0
     for _, rows in output.results.map(output.rows):
         block = features[filled : filled + len(rows)]

@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fastbin._errors import FastbinError
-from fastbin._score.samples import Sample, stem_of
+from fastbin._base.errors import FastbinError
+from fastbin._score.inputs import stem_of
 from fastbin._sources.masks import CITYSCAPES, MaskFiles
+from fastbin._sources.sample import Sample
 
 
 class MaskFolder:
@@ -37,9 +38,9 @@ def read_mask(path: Path) -> np.ndarray:
         with Image.open(path) as image:
             ids = np.asarray(image)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise FastbinError(f"{path} cannot be read ({error}); fetch it again") from None
+        raise FastbinError(f"{path} cannot be read ({error})", "fetch it again") from None
     if ids.ndim == 3 and (ids.shape[2] == 2 or (ids[..., 1:3] == ids[..., :1]).all()):  # Grey, saved as colour.
         ids = ids[..., 0]
     if ids.ndim != 2 or ids.dtype.kind == "f":
-        raise FastbinError(f"{path} holds colours, not class ids; give palette, grey or 16-bit masks")
+        raise FastbinError(f"{path} holds colours, not class ids", "give palette, grey or 16-bit masks")
     return ids.astype(np.uint8) if ids.dtype == bool else ids

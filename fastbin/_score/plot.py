@@ -15,7 +15,9 @@ def plot(tables: dict[int, np.ndarray]) -> bytes:
     for row, (number, table) in enumerate(tables.items()):
         panels = {"1 - cosine": 1 - table["cosine"], "largest difference": table["difference"]}
         for column, (title, values) in enumerate(panels.items()):
-            picture.paste(_histogram(f"Output {number}: images by {title}", values), (column * _WIDTH, row * _HEIGHT))
+            picture.paste(
+                _histogram(f"ModelOutput {number}: images by {title}", values), (column * _WIDTH, row * _HEIGHT)
+            )
     content = io.BytesIO()
     picture.save(content, "PNG")
     return content.getvalue()

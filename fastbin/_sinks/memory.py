@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastbin._kernels.samples import Samples
+from fastbin._kernels.prepared import PreparedImages
 from fastbin._sinks.sink import Receipt, Sink
 from fastbin._steps.spec import Size
 
@@ -15,7 +15,7 @@ class MemorySink(Sink):
     def __init__(self, array: np.ndarray | Callable[[Size], np.ndarray], first: int = 0) -> None:
         self.array, self._first = array, first
 
-    def put(self, samples: Samples) -> Receipt:
+    def put(self, samples: PreparedImages) -> Receipt:
         if not isinstance(self.array, np.ndarray):
             self.array = self.array(samples.placements[0].size)
         samples.render(self.array, self._first)

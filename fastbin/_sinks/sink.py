@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
-from fastbin._kernels.samples import Samples
+from fastbin._kernels.prepared import PreparedImages
 from fastbin._kernels.writing import STAGING_BYTES, Piece, Targets
 from fastbin._steps.spec import Size
 from fastbin._system.disks import file_system
@@ -28,7 +28,7 @@ class Sink(abc.ABC):
     """Where tensors go. It is used from many threads, and takes finished arrays as it takes any other sample."""
 
     @abc.abstractmethod
-    def put(self, samples: Samples) -> Receipt:
+    def put(self, samples: PreparedImages) -> Receipt:
         """The samples' pixels are no longer needed when it returns."""
 
     def close(self, wait: bool = True) -> None:  # noqa: B027  (most sinks hold nothing)
@@ -59,7 +59,7 @@ class FileSink(Sink):
     def write(self, piece: Piece, room: int) -> Future[None] | None:
         """Renders the piece, which needs `room` bytes of memory, and may leave the waiting to another thread."""
 
-    def put(self, samples: Samples) -> Receipt:
+    def put(self, samples: PreparedImages) -> Receipt:
         receipt = Receipt([], [])
         for piece, room in self._pieces(samples):
             if self.destination.stopped():
@@ -70,7 +70,7 @@ class FileSink(Sink):
             receipt.digests.extend([digest ^ header for digest in digests] if header else digests)
         return receipt
 
-    def _pieces(self, samples: Samples) -> Iterator[tuple[Piece, int]]:
+    def _pieces(self, samples: PreparedImages) -> Iterator[tuple[Piece, int]]:
         ends = [0, *itertools.accumulate(placement.nbytes + STAGING_BYTES for placement in samples.placements)]
         start = 0
         for header, count in self._headers(samples):
@@ -80,7 +80,7 @@ class FileSink(Sink):
                 yield Piece(samples, range(start, stop), self.destination.targets, header), ends[stop] - ends[start]
                 start = stop
 
-    def _headers(self, samples: Samples) -> Iterator[tuple[bytes, int]]:
+    def _headers(self, samples: PreparedImages) -> Iterator[tuple[bytes, int]]:
         """Each header, with the number of samples in a row whose files begin with it."""
         if self.destination.header is None:
             yield b"", len(samples)

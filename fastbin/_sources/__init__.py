@@ -2,7 +2,7 @@
 
 import pkgutil
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._sources.reader import Reader
 from fastbin._sources.source import OPTIONS, Source
 
@@ -30,16 +30,25 @@ def open_source(source: Source) -> Reader:
     reader = pkgutil.resolve_name(KINDS[source.kind])(source)
     if not source.options:
         return reader
-    from fastbin._sources import choosing, labels
+    from fastbin._sources import choosing, classes, labels
 
     options = reader.source.options
     _check_options(reader.source)
     if "include" in options:
         reader = choosing.included(reader, options["include"])
     if "labels" in options:
-        labels.join(reader)
+        column = None if reader.source.kind in _TABLES else options.get("image_column")
+        reader.labels = labels.labels_by_name(
+            options["labels"], reader.names, reader.source.images, reader.notes, column, options.get("label_column")
+        )
+        reader.classes = None
+        reader.label_problem = ""
     if "classes" in options:
-        labels.number_classes(reader, options["classes"])
+        if reader.labels is None:
+            problem = f"{reader.source.path} has no class folders or labels to number; add --labels FILE"
+            raise RefusedError(reader.label_problem or problem)
+        reader.labels = classes.number_classes(options["classes"], reader.labels, reader.classes or [])
+        reader.classes = None
     return choosing.sampled(reader, options["sample"], options["seed"]) if "sample" in options else reader
 
 
@@ -48,6 +57,6 @@ def _check_options(source: Source) -> None:
     for key, kinds in {"image_column": _TABLES, "label_column": (*_TABLES, "cifar100")}.items():
         if key in source.options and source.kind not in kinds and "labels" not in source.options:
             flag = key.replace("_", "-")
-            raise RefusedError(f"{source.path} has no columns; --{flag} goes with a list, Parquet or --labels FILE")
+            raise RefusedError(f"{source.path} has no columns", f"--{flag} goes with a list, Parquet or --labels FILE")
     if "split" in source.options and source.kind not in ("parquet", *_CIFAR):
-        raise RefusedError(f"--split goes with Parquet and CIFAR; give the split's own folder in {source.path}")
+        raise RefusedError("--split goes with Parquet and CIFAR", f"give the split's own folder in {source.path}")

@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from fastbin._errors import ImageError, RefusedError
-from fastbin._limits import MAX_ANNOTATION_BYTES, MAX_TEXT_BYTES
+from fastbin._base.errors import ImageError, RefusedError
+from fastbin._base.limits import MAX_ANNOTATION_BYTES, MAX_TEXT_BYTES
+from fastbin._base.text import decode_text, read_text, text_file
 from fastbin._sources.finding import Finder, encodable
 from fastbin._sources.folders import place_at
 from fastbin._sources.listed import given_place, listed_reader, none_found
 from fastbin._sources.places import Place
 from fastbin._sources.reader import Reader
 from fastbin._sources.source import Source
-from fastbin._text import decode_text, read_text, text_file
 
 _BLOCK_BYTES = 4 << 20
 _IMAGES_KEY = re.compile(rb'"images"\s{0,99}:\s{0,99}(?=\[)')
@@ -28,7 +28,7 @@ class _Image(NamedTuple):
     height: Any
 
 
-class _Fit(NamedTuple):
+class _Candidate(NamedTuple):
     finder: Finder
     files: dict[int, str]  # Of the examples that are there.
     whole: bool
@@ -65,7 +65,7 @@ def _nearby(source: Source) -> Iterator[Place]:
     yield from map(place_at, reversed(distinct.values()))
 
 
-def _fit(source: Source, place: Place, images: list[_Image], entries: list[str], rows: list[int]) -> _Fit:
+def _fit(source: Source, place: Place, images: list[_Image], entries: list[str], rows: list[int]) -> _Candidate:
     finder = Finder(place)
     matches = {row: match for row in rows if (match := finder.match(entries[row])).names}
     files, misfits = {row: match.names[0] for row, match in matches.items()}, []
@@ -79,27 +79,27 @@ def _fit(source: Source, place: Place, images: list[_Image], entries: list[str],
         if sorted(size) != sorted(recorded):  # Tools differ on whether they follow the EXIF orientation.
             shown = place.describe(reader.names[index])
             misfits.append(f"{shown} is {size[0]}x{size[1]}, not {recorded[0]}x{recorded[1]} as recorded")
-    return _Fit(finder, files, any(match.whole for match in matches.values()), misfits)
+    return _Candidate(finder, files, any(match.whole for match in matches.values()), misfits)
 
 
-def _chosen(source: Source, fits: list[_Fit]) -> _Fit:
+def _chosen(source: Source, fits: list[_Candidate]) -> _Candidate:
     right = [fit for fit in fits if 2 * len(fit.misfits) < len(fit.files)]
     if not right:
         raise RefusedError(
-            f"{source.path} does not fit the images beside it: {fits[0].misfits[0]}; give their folder with --images, "
-            f"which may be {fits[0].finder.place.path} if they were resized"
+            f"{source.path} does not fit the images beside it: {fits[0].misfits[0]}",
+            f"give their folder with --images, which may be {fits[0].finder.place.path} if they were resized",
         )
     best, *others = sorted(right, key=lambda fit: (len(fit.files) - len(fit.misfits), fit.whole), reverse=True)
 
-    def real(fit: _Fit, row: int) -> str:
+    def real(fit: _Candidate, row: int) -> str:
         return os.path.realpath(fit.finder.place.describe(fit.files[row]))
 
     for other in others:
         differ = any(real(best, row) != real(other, row) for row in best.files.keys() & other.files.keys())
         if differ and other.whole >= best.whole and 2 * len(other.files) >= len(best.files):
             raise RefusedError(
-                f"{source.path} fits the images in both {best.finder.place.path} and {other.finder.place.path}; "
-                "choose with --images"
+                f"{source.path} fits the images in both {best.finder.place.path} and {other.finder.place.path}",
+                "choose with --images",
             )
     return best
 
@@ -115,23 +115,23 @@ def _kept(table: dict[str, Any]) -> Any:
 
 
 def _images(path: str) -> list[_Image]:
-    with text_file(path, MAX_ANNOTATION_BYTES) as (_, file):
+    with text_file(path, MAX_ANNOTATION_BYTES) as file:
         images = _cut_out(file) if os.fstat(file.fileno()).st_size > _BLOCK_BYTES else None
         pipe = not file.seekable()
     if pipe:
-        raise RefusedError(f"{path} is a pipe; save the annotations as a file")
+        raise RefusedError(f"{path} is a pipe", "save the annotations as a file")
     if images is None:
         text = read_text(path)
         try:
             table = json.loads(text, object_hook=_kept)
         except (ValueError, RecursionError) as error:
-            raise RefusedError(f"{path}: not valid JSON ({error}); fetch or save the file again") from None
+            raise RefusedError(f"{path}: not valid JSON ({error})", "fetch or save the file again") from None
         images = table.get("images") if isinstance(table, dict) else None
     if not isinstance(images, list) or not images:
-        raise RefusedError(f'{path} has no "images"; give a COCO annotation file')
+        raise RefusedError(f'{path} has no "images"', "give a COCO annotation file")
     for number, image in enumerate(images, 1):
         if not isinstance(image, _Image) or not _is_file_name(image.entry):
-            raise RefusedError(f'{path}: image {number} has no usable "file_name"; give it one')
+            raise RefusedError(f'{path}: image {number} has no usable "file_name"', "give it one")
     return images
 
 
@@ -145,7 +145,7 @@ def _cut_out(file: IO[bytes]) -> list[Any] | None:
     while len(data) < MAX_TEXT_BYTES // 2 and (more := file.read(max(len(data), _BLOCK_BYTES))):
         data += more
         try:
-            text, _ = decode_text(data[: max(data.rfind(b"]"), data.rfind(b"}")) + 1])
+            text = decode_text(data[: max(data.rfind(b"]"), data.rfind(b"}")) + 1]) or ""
             return json.JSONDecoder(object_hook=_kept).raw_decode(text)[0]
         except (ValueError, RecursionError):
             continue

@@ -4,7 +4,7 @@ import collections
 import os
 import posixpath
 
-from fastbin._errors import ImageError, RefusedError
+from fastbin._base.errors import ImageError, RefusedError
 from fastbin._sources import places
 from fastbin._sources.members import Archive, MemberReader, Zip
 from fastbin._sources.reader import Reader
@@ -59,9 +59,9 @@ class ArchiveFolder(places.Place):
             if top in self._folders:
                 return top
             if top in self._files:
-                raise RefusedError(f"{self.describe(inner)} is a file in an archive; unpack that file, and give it")
+                raise RefusedError(f"{self.describe(inner)} is a file in an archive", "unpack that file, and give it")
         there = ", ".join(self._children(single)[0][:5]) or single or "none"
-        raise RefusedError(f"{self.path} has no folder {inner}; give one that it has ({there})")
+        raise RefusedError(f"{self.path} has no folder {inner}", f"give one that it has ({there})")
 
     def _full(self, name: str) -> str:
         name = posixpath.normpath(posixpath.join(self._top, name))
@@ -81,7 +81,7 @@ class ArchiveFolder(places.Place):
         for name in files:
             known = name.startswith(".") or name.lower().endswith(places.IMAGE_SUFFIXES + places.OTHER_SUFFIXES)
             if not known and not self.is_file(name := posixpath.join(folder, name)):
-                raise RefusedError(f"{self.describe(name)} is a link that may be a class; unpack the archive")
+                raise RefusedError(f"{self.describe(name)} is a link that may be a class", "unpack the archive")
         return folders, files
 
     def _children(self, folder: str) -> tuple[list[str], list[str]]:
@@ -111,7 +111,7 @@ class ArchiveFolder(places.Place):
 def _opened(path: str) -> Archive:
     form = form_of(path)
     if form == "foreign":
-        raise RefusedError(f"{path} is a 7z, RAR or Zstandard file; unpack it, or pack the images as zip or tar")
+        raise RefusedError(f"{path} is a 7z, RAR or Zstandard file", "unpack it, or pack the images as zip or tar")
     if form == "zip":
         return Zip(path)
     from fastbin._sources.tars import CompressedTar, Tar

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._sources.reader import READ_BYTES, Decoded, Encoded, Reader
 from fastbin._sources.views import View, listing_of
 
@@ -42,7 +42,7 @@ def _pattern(glob: str) -> re.Pattern[str]:
     try:
         return re.compile(f"(?:^|/){''.join(map(translated, tokens))}(?:/|$)", re.DOTALL)
     except re.error as error:
-        raise RefusedError(f"--include {glob!r} is not a valid glob ({error.msg}); correct it") from None
+        raise RefusedError(f"--include {glob!r} is not a valid glob ({error.msg})", "correct it") from None
 
 
 def included(reader: Reader, globs: list[str]) -> Reader:
@@ -50,10 +50,10 @@ def included(reader: Reader, globs: list[str]) -> Reader:
     for glob in globs:
         matches = _pattern(glob).search
         if not (found := [index for index, name in enumerate(reader.names) if matches(name)]):
-            raise RefusedError(f"--include {glob!r} matches no image; write it for names such as {reader.names[0]}")
+            raise RefusedError(f"--include {glob!r} matches no image", f"write it for names such as {reader.names[0]}")
         indices.update(found)
     if not indices:
-        raise RefusedError("include is empty, so it matches no image; give a glob, or leave it out")
+        raise RefusedError("include is empty, so it matches no image", "give a glob, or leave it out")
     return _part(reader, sorted(indices))
 
 
@@ -65,8 +65,8 @@ def sampled(reader: Reader, count: int, seed: int) -> Reader:
 
     if count > len(reader.names):
         reader.notes.append(f"--sample is {count:,}, but the source has only {len(reader.names):,} images; taking all")
-    if reader.label_doubt:
-        reader.notes.append(f"the sample is drawn without regard to classes. {reader.label_doubt}")
+    if reader.label_problem:
+        reader.notes.append(f"the sample is drawn without regard to classes. {reader.label_problem}")
     lots, turns = list(map(lot, reader.names)), collections.Counter[object]()
     order = sorted(range(len(lots)), key=lots.__getitem__)
     if labels := reader.labels:

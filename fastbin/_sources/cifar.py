@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._sources.arrays import ArrayReader
-from fastbin._sources.reader import Label, Reader
+from fastbin._sources.reader import Reader
+from fastbin._sources.sample import Label
 from fastbin._sources.source import Source
 
 
@@ -63,7 +64,7 @@ def kind_among(path: str, files: list[str]) -> str | None:
         if names & {*each.places, *(os.path.join(at, first) for at in ("", *each.places) for first in firsts)}:
             kinds.append(kind)
     if len(kinds) > 1:
-        raise RefusedError(f"{path} holds both CIFAR-10 and CIFAR-100; give the folder or the archive of one")
+        raise RefusedError(f"{path} holds both CIFAR-10 and CIFAR-100", "give the folder or the archive of one")
     return next(iter(kinds), None)
 
 
@@ -75,20 +76,20 @@ def cifar(source: Source) -> Reader:
         key = options["label_column"].removesuffix("s").removesuffix("_label") + "_labels"
     if split not in dataset.batches or key not in dataset.labels:
         labels = ", and --label-column is coarse or fine" if len(dataset.labels) > 1 else ", and it has one label"
-        raise RefusedError(f"for {dataset.title}, --split is test or train{labels}; correct that")
+        raise RefusedError(f"for {dataset.title}, --split is test or train{labels}", "correct that")
     place = locate(source.path, split, source.kind)
     if place is None:
-        raise RefusedError(f"{source.path} holds no {dataset.title} {split} data; put {dataset.places[2]} there")
+        raise RefusedError(f"{source.path} holds no {dataset.title} {split} data", f"put {dataset.places[2]} there")
     wanted = dataset.batches[split]
     try:
         read = _from_archive if os.path.isfile(place) else _from_folder
         batches = {name: _parse(shown, data, dataset, key) for name, shown, data in read(place, wanted)}
     except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
         cause = str(error).splitlines()[0].rstrip(":")
-        raise RefusedError(f"{place}: cannot be read as {dataset.title} ({cause}); {_AGAIN}") from None
+        raise RefusedError(f"{place}: cannot be read as {dataset.title} ({cause})", _AGAIN) from None
     for name in wanted:
         if name not in batches:
-            raise RefusedError(f"{place} lacks {name}; unpack or fetch the whole of {dataset.title}")
+            raise RefusedError(f"{place} lacks {name}", f"unpack or fetch the whole of {dataset.title}")
     parts = [batches[name][0] for name in wanted]
     pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
     numbers = [label for name in wanted for label in batches[name][1]]
@@ -126,7 +127,9 @@ def _parse(name: str, data: bytes, dataset: _Set, key: str) -> tuple[np.ndarray,
         if not labels or len(labels) != len(pixels) or not set(labels) <= set(range(dataset.labels[key])):
             raise ValueError(f"it needs one label from 0 to {dataset.labels[key] - 1} for each image")
     except Exception as error:  # A damaged pickle can raise almost anything.
-        raise RefusedError(f"{name}: not a {dataset.title} batch ({error or type(error).__name__}); {_AGAIN}") from None
+        raise RefusedError(
+            f"{name}: not a {dataset.title} batch ({error or type(error).__name__})", f"{_AGAIN}"
+        ) from None
     return pixels, [int(label) for label in labels]
 
 

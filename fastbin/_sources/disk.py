@@ -3,7 +3,7 @@
 import operator
 import os
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._sources import places
 from fastbin._sources.files import FileReader
 from fastbin._sources.reader import Reader
@@ -49,7 +49,9 @@ class Folder(places.Place):
         real, parts = os.path.realpath(link), folder.split("/")
         above = (self._links.get("/".join(parts[: depth + 1])) for depth in range(len(parts)))
         if real == self.real_path or real in above:
-            raise RefusedError(f"{link.path} links back to a folder above it, so the images never end; remove the link")
+            raise RefusedError(
+                f"{link.path} links back to a folder above it, so the images never end", "remove the link"
+            )
         self._links[os.path.join(folder, link.name)] = real
 
     def head(self, name: str) -> bytes:
@@ -70,7 +72,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
         with os.scandir(folder) as entries:
             return sorted(entries, key=_NAME)
     except OSError as error:
-        raise RefusedError(f"{folder}: {error.strerror}; give a folder of images that you can read") from None
+        raise RefusedError(f"{folder}: {error.strerror}", "give a folder of images that you can read") from None
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -89,6 +91,6 @@ def _holds_no_images(entry: os.DirEntry[str]) -> bool:
 
 
 def _check_link(entry: os.DirEntry[str]) -> None:
-    """A broken link may be a class on a disk that is gone. Passing over it would shift the labels."""
+    """A broken link may be a class on a disk that is gone. Skipping it would shift the labels."""
     if not entry.name.lower().endswith(places.IMAGE_SUFFIXES + places.OTHER_SUFFIXES) and not os.path.exists(entry):
-        raise RefusedError(f"{entry.path} is a broken link; bring back what it leads to, or remove it")
+        raise RefusedError(f"{entry.path} is a broken link", "bring back what it leads to, or remove it")

@@ -7,7 +7,7 @@ import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._sources.cifar import PYTHON_ARCHIVE
 from fastbin._system.files import replacing
 
@@ -34,6 +34,6 @@ def download_cifar10(path: str, url: str | None, progress: Callable[[int, int], 
                 raise ValueError("what arrived does not have the official checksum")
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise RefusedError(
-            f"CIFAR-10 is not in {path}, and downloading {url} failed ({error}). "
-            f"Fetch {URL} on another machine and put it at {target}"
+            f"CIFAR-10 is not in {path}, and downloading {url} failed ({error})",
+            f"Fetch {URL} on another machine and put it at {target}",
         ) from None

@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from fastbin._errors import SHORTAGES
+from fastbin._base.errors import SHORTAGES
 from fastbin._kernels.files import Files, stat_all
 from fastbin._kernels.memory import thread_buffer
 from fastbin._sources.reader import READ_BYTES, Encoded, Reader

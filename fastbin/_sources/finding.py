@@ -1,16 +1,15 @@
 """Finds the file that an entry of a list or of annotations means."""
 
 import collections
-import contextlib
 import os
 import re
 import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
+from fastbin._base.text import decode_text
 from fastbin._sources.places import IMAGE_SUFFIXES, Place, has_image_suffix
-from fastbin._text import CODE_PAGES
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z][A-Za-z0-9]*:/")  # Also a drive, or a URL.
 _LONGEST_SUFFIX = max(map(len, IMAGE_SUFFIXES))
@@ -37,21 +36,20 @@ def encodable(text: str) -> str:
     return text
 
 
-def spellings(name: str) -> set[str | bytes]:
-    """Two names are one if any of these agree: systems store a name in their own Unicode form and code page."""
+def name_key(name: str) -> str:
+    """Two names are one if their keys agree: systems store a name in their own Unicode form and encoding."""
     if name.isascii():
-        return {name}
-    name = name.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
-    found: set[str | bytes] = {unicodedata.normalize("NFKC", name)}
-    for form in (name, unicodedata.normalize("NFC", name)):
-        for page in ("utf_8", *CODE_PAGES):
-            with contextlib.suppress(UnicodeError):
-                found.add(form.encode(page, "surrogateescape"))
-    return found
+        return name
+    stored = name.encode("utf-8", "surrogateescape")
+    try:
+        name = stored.decode()
+    except UnicodeError:  # A file's name that is not UTF-8.
+        name = decode_text(stored) or name
+    return unicodedata.normalize("NFKC", name)
 
 
 def two_files(entry: str, first: str, second: str) -> RefusedError:
-    return RefusedError(f"{entry} fits both {first} and {second}; write the whole name of one, or remove the other")
+    return RefusedError(f"{entry} fits both {first} and {second}", "write the whole name of one, or remove the other")
 
 
 class Finder:
@@ -59,7 +57,7 @@ class Finder:
 
     def __init__(self, place: Place) -> None:
         self.place = place
-        self._indexes: dict[str, dict[str | bytes, list[str]]] = {}
+        self._indexes: dict[str, dict[str, list[str]]] = {}
         self._kept_kinds: set[bool] = set()
         self._folders: dict[str, str] = {}
 
@@ -153,18 +151,19 @@ class Finder:
         if folder not in self._indexes:
             index = self._indexes[folder] = collections.defaultdict(list)
             for name in self.place.names_in(folder):
-                keys = set() if name.isascii() else spellings(name)
-                for key in keys | (spellings(name.rpartition(".")[0]) if has_image_suffix(name) else set()):
-                    index[key].append(name)
-        return sorted({name for key in spellings(base) if key for name in self._indexes[folder].get(key, ())})
+                if not name.isascii():
+                    index[name_key(name)].append(name)
+                if has_image_suffix(name):
+                    index[name_key(name.rpartition(".")[0])].append(name)
+        return sorted(self._indexes[folder].get(name_key(base), ())) if base else []
 
     def _check_distinct(self, entries: list[str], names: list[str]) -> None:
         first_with: dict[str, str] = {}
         for entry, name in zip(entries, names, strict=True):
             if first_with.setdefault(name, entry) != entry and _parted(first_with[name]) != _parted(entry):
                 raise RefusedError(
-                    f"{first_with[name]} and {entry} would both be {self.place.describe(name)}; "
-                    "give the folder that holds both their folders with --images, or remove one of them"
+                    f"{first_with[name]} and {entry} would both be {self.place.describe(name)}",
+                    "give the folder that holds both their folders with --images, or remove one of them",
                 )
 
 

@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._sources.disk import Folder
 from fastbin._sources.places import IMAGE_FOLDER_SUFFIXES, Place
-from fastbin._sources.reader import Label, Reader
+from fastbin._sources.reader import Reader
+from fastbin._sources.sample import Label
 from fastbin._sources.source import ARCHIVE_SUFFIXES, Source, form_of, split_archive
 
 
@@ -22,7 +23,7 @@ def place_at(path: str) -> Place:
 
 def _reader(source: Source, place: Place, names: list[str], seen: int) -> Reader:
     if not names:
-        raise RefusedError(f"{source.path} holds no images; give the folder that has the image files")
+        raise RefusedError(f"{source.path} holds no images", "give the folder that has the image files")
     kind = source.kind if isinstance(place, Folder) else "archive"
     reader = place.reader(replace(source, kind=kind, path=place.real_path), names)
     reader.passed_over = seen - len(names)
@@ -36,7 +37,7 @@ def flat(source: Source) -> Reader:
     names = list(filter(place.is_image, files))
     if folders and not names:
         example = place.describe(folders[0])
-        raise RefusedError(f"{source.path} holds folders but no images; give one of those, such as {example}")
+        raise RefusedError(f"{source.path} holds folders but no images", f"give one of those, such as {example}")
     reader = _reader(source, place, names, len(files))
     if folders:
         reader.notes.append(f"{len(folders)} folder(s) inside {source.path}, such as {folders[0]}, were not read")
@@ -108,7 +109,7 @@ def _without_image_files(source: Source, place: Place, files: list[str], packed:
         advice = f"take {packed} out of it, as files of that kind are not read inside an archive"
     else:
         advice = "give the folder that has the image files"
-    raise RefusedError(f"{source.path} holds no images; {advice}")
+    raise RefusedError(f"{source.path} holds no images", advice)
 
 
 def image_folder(source: Source) -> Reader:
@@ -116,7 +117,7 @@ def image_folder(source: Source) -> Reader:
     place = Folder(source.path, everything=True)
     classes, files = place.children("")
     if not classes:
-        raise RefusedError(f"{source.path} holds no class folders; give the folder with one folder per person")
+        raise RefusedError(f"{source.path} holds no class folders", "give the folder with one folder per person")
     names: list[str] = []
     labels: list[Label] = []
     seen = len(files)
@@ -125,8 +126,8 @@ def image_folder(source: Source) -> Reader:
         images = [name for name in found if name.lower().endswith(IMAGE_FOLDER_SUFFIXES)]
         if not images:
             raise RefusedError(
-                f"{place.describe(folder)} counts as a class but holds no images, which ImageFolder refuses too; "
-                "move it out of the source"
+                f"{place.describe(folder)} counts as a class but holds no images, which ImageFolder refuses too",
+                "move it out of the source",
             )
         names += images
         labels += [label] * len(images)

@@ -1,22 +1,16 @@
-"""Labels from a table's column, from a file that is joined by name, and numbered by a list of classes."""
+"""Labels from a table's column, and from a file that is joined by name. Every command reads label files here."""
 
 import collections
-import json
-import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Sequence
 
-from fastbin._errors import RefusedError
-from fastbin._limits import MAX_LIST_BYTES
-from fastbin._sources.finding import Match, spellings, two_files
+from fastbin._base.errors import RefusedError
+from fastbin._sources.finding import Match, name_key, two_files
 from fastbin._sources.places import has_image_suffix
-from fastbin._sources.reader import Label, Reader
-from fastbin._sources.rows import LABEL_HEADING, SEPARATORS, cells_of, column_number, lines_of, whole_number
+from fastbin._sources.rows import LABEL_HEADING, column_number, whole_number
+from fastbin._sources.sample import Label
 from fastbin._sources.tables import Table, read_table
-from fastbin._text import read_text
 
-_log = logging.getLogger("fastbin")
-_CHOOSE = "choose one with --label-column"
 _BOXES = re.compile(r"\S+(?: [-0-9.]+){4}")
 
 
@@ -29,9 +23,9 @@ def column_labels(table: Table, wanted: str | None, notes: list[str]) -> list[La
     numbers = {text: whole_number(text) for text in set(texts.values())}
     for rest, text in texts.items():
         if not text:
-            raise RefusedError(f"{table.where(rest)}: the label is missing; give every image one label, or none")
+            raise RefusedError(f"{table.where(rest)}: the label is missing", "give every image one label, or none")
         if wanted is None and numbers[text] is None and (has_image_suffix(text) or _BOXES.match(text)):
-            raise RefusedError(f"{table.where(rest)}: {text[:40]!r} is no class; give the labels with --labels FILE")
+            raise RefusedError(f"{table.where(rest)}: {text[:40]!r} is no class", "give the labels with --labels FILE")
     if None not in numbers.values():
         return [numbers[texts[rest]] or 0 for rest in table.rests]
     if any(number is not None for number in numbers.values()):
@@ -48,7 +42,9 @@ def _label_rule(table: Table, wanted: str | None) -> Callable[[str], str]:
         column = named[0] if len(named) == 1 and len(headings) == len(first) > 2 else None
     elif (column := column_number(wanted, headings)) in (None, image):
         there = ", ".join(filter(None, headings)) or "it has no headings"
-        raise RefusedError(f"{table.path} has no label column {wanted!r}; give a number from 1, or a heading ({there})")
+        raise RefusedError(
+            f"{table.path} has no label column {wanted!r}", f"give a number from 1, or a heading ({there})"
+        )
     counts_rows = image > 0 and _counts_rows(table) and not LABEL_HEADING.fullmatch((headings or [""])[0])
 
     def in_column(rest: str) -> str:
@@ -61,9 +57,13 @@ def _label_rule(table: Table, wanted: str | None) -> Callable[[str], str]:
         others = [cell for at, cell in enumerate(cells) if cell and at != place and not (counts_rows and not at)]
         words = table.layout.separator_in(rest) == " " and all(whole_number(cell) is None for cell in others)
         if len(others) > 1 and not (words and place - counts_rows in (0, len(others))):
-            raise RefusedError(f"{table.where(rest)}: any of several columns may be the label; {_CHOOSE}")
+            raise RefusedError(
+                f"{table.where(rest)}: any of several columns may be the label", "choose one with --label-column"
+            )
         if counts_rows and not others:
-            raise RefusedError(f"{table.path}: column 1 may be labels or row numbers; if labels, add --label-column 1")
+            raise RefusedError(
+                f"{table.path}: column 1 may be labels or row numbers", "if labels, add --label-column 1"
+            )
         return " ".join(others)
 
     return only_other if column is None else in_column
@@ -81,25 +81,24 @@ def _parts(name: str) -> list[str]:
 
 
 def _stem(base: str) -> str:
-    return base.rpartition(".")[0] if has_image_suffix(base) else base
+    return name_key(base.rpartition(".")[0] if has_image_suffix(base) else base)
 
 
 def _same(first: str, second: str) -> bool:
-    return first == second or not spellings(first).isdisjoint(spellings(second))
+    return first == second or name_key(first) == name_key(second)
 
 
 class _ByName:
     """Finds a source's images by entries that have more of their paths, or less."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._root = _parts(reader.source.images)
-        self._index: dict[tuple[str | bytes, str], list[str]] = collections.defaultdict(list)
-        for name in dict.fromkeys(reader.names):
+    def __init__(self, names: Sequence[str], root: str) -> None:
+        self._root = _parts(root)
+        self._index: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
+        for name in dict.fromkeys(names):
             *folders, base = _parts(name) or [name]
-            for key in spellings(_stem(base)):
-                # By folder too, since every class may have its 1.jpg.
-                self._index[key, ""].append(name)
-                self._index[key, self._folder_key(folders)].append(name)
+            # By folder too, since every class may have its 1.jpg.
+            for home in ("", self._folder_key(folders)):
+                self._index[_stem(base), home].append(name)
 
     @staticmethod
     def _folder_key(folders: list[str]) -> str:
@@ -108,7 +107,7 @@ class _ByName:
     def match(self, entry: str) -> Match:
         *folders, base = _parts(entry) or [""]
         homes = (self._folder_key(folders), "/") if folders else ("",)
-        found = {name for key in spellings(_stem(base)) for home in homes for name in self._index.get((key, home), ())}
+        found = {name for home in homes for name in self._index.get((_stem(base), home), ())}
         ranks = {}
         for name in found:
             *own, own_base = _parts(name) or [name]
@@ -126,15 +125,48 @@ class _ByName:
         return next((count for count, pair in enumerate(pairs) if not _same(*pair)), len(_parts(entry)) - 1)
 
 
-def join(reader: Reader) -> None:
-    """Gives the source the labels of its `labels` file, which may name other images too."""
-    options, lookup = reader.source.options, _ByName(reader)
-    path, column = options["labels"], None if reader.source.kind in ("list", "parquet") else options.get("image_column")
-    none_found = f"of the source, such as {reader.names[0]}; give a file with a name and a label on each line"
-    table = read_table(path, [lookup], column, reader.notes, none_found)
-    labels = column_labels(table, options.get("label_column"), reader.notes)
+class _AnyImage:
+    """For a file that says which images there are. An entry without a suffix must be one of the known stems."""
+
+    def __init__(self, stems: Collection[str]) -> None:
+        self._stems = set(map(name_key, stems))
+
+    def match(self, entry: str) -> Match:
+        return Match([entry] if self.has(entry) else [], True)
+
+    def has(self, entry: str) -> bool:
+        return has_image_suffix(entry) or name_key(entry.rpartition("/")[2]) in self._stems
+
+
+def listed_labels(
+    path: str,
+    stems: Collection[str],
+    notes: list[str],
+    image_column: str | None = None,
+    label_column: str | None = None,
+) -> list[tuple[str, Label | None]]:
+    """Each row's image and label, in the file's order."""
+    none_found = "by its file name; write lines such as: ILSVRC2012_val_00000001.JPEG 65"
+    table = read_table(path, [_AnyImage(stems)], image_column, notes, none_found)
+    labels: Sequence[Label | None] = column_labels(table, label_column, notes) or [None] * len(table.entries)
+    return list(zip((entry.replace("\\", "/") for entry in table.entries), labels, strict=True))
+
+
+def labels_by_name(
+    path: str,
+    images: Sequence[str],
+    root: str,
+    notes: list[str],
+    image_column: str | None = None,
+    label_column: str | None = None,
+) -> list[Label]:
+    """The labels of these images, which lie in `root`. The file may name others too."""
+    lookup = _ByName(images, root)
+    none_found = f"of the source, such as {images[0]}; give a file with a name and a label on each line"
+    table = read_table(path, [lookup], image_column, notes, none_found)
+    labels = column_labels(table, label_column, notes)
     if labels is None:
-        raise RefusedError(f"{path} holds no labels; give a file with a name and a label on each line")
+        raise RefusedError(f"{path} holds no labels", "give a file with a name and a label on each line")
     offers: dict[str, list[int]] = collections.defaultdict(list)
     for row, entry in enumerate(table.entries):
         names = lookup.match(entry).names
@@ -142,10 +174,10 @@ def join(reader: Reader) -> None:
             raise two_files(f"{path}, line {table.lines[row]}: {entry}", *names[:2])
         for name in names:
             offers[name].append(row)
-    if lacking := [name for name in reader.names if name not in offers]:
+    if lacking := [name for name in images if name not in offers]:
         raise RefusedError(
-            f"{path} has no label for {len(lacking):,} image(s), such as {lacking[0]}; "
-            "add their lines, or leave them out with --include"
+            f"{path} has no label for {len(lacking):,} image(s), such as {lacking[0]}",
+            "add their lines, or leave them out with --include",
         )
     for name, rows in offers.items():
         if len(rows) > 1:
@@ -154,79 +186,5 @@ def join(reader: Reader) -> None:
             for row in rows:
                 if closeness[row] == closeness[rows[0]] and labels[row] != labels[rows[0]]:
                     lines = f"lines {table.lines[rows[0]]} and {table.lines[row]}"
-                    raise RefusedError(f"{path}, {lines}: {name} has two labels; remove one of the lines")
-    reader.labels, reader.classes, reader.label_doubt = [labels[offers[name][0]] for name in reader.names], None, ""
-
-
-def number_classes(reader: Reader, path: str) -> None:
-    if reader.labels is None:
-        raise RefusedError(
-            reader.label_doubt or f"{reader.source.path} has no class folders or labels to number; add --labels FILE"
-        )
-    classes = reader.classes or []
-    words = {
-        label: classes[label] if isinstance(label, int) and 0 <= label < len(classes) else str(label)
-        for label in dict.fromkeys(reader.labels)
-    }
-    readings = [_numbers_by_key(pairs) for pairs in _readings(path)]
-    # The first reading that knows the most classes.
-    numbers = max(readings, key=lambda numbers: sum(bool(_numbers_of(word, numbers)) for word in words.values()))
-    chosen = {}
-    for label, word in words.items():
-        found = sorted(_numbers_of(word, numbers))
-        if len(found) != 1:
-            cause = f"gives the class {word!r} both {found[0]} and {found[1]}" if found else f"lacks the class {word!r}"
-            raise RefusedError(f"{path} {cause}; give it one line there, or leave it out with --include")
-        chosen[label] = found[0]
-    _log.info("%s: %s is class %d", path, words[reader.labels[0]], chosen[reader.labels[0]])  # A title would show.
-    reader.labels, reader.classes = [chosen[label] for label in reader.labels], None
-
-
-def _keys(word: str) -> set[str | bytes]:
-    number = whole_number(word)
-    return spellings(word if number is None else str(number))
-
-
-def _numbers_by_key(pairs: list[tuple[str, int]]) -> dict[str | bytes, set[int]]:
-    numbers = collections.defaultdict(set)
-    for word, number in pairs:
-        for key in _keys(word):
-            numbers[key].add(number)
-    return numbers
-
-
-def _numbers_of(word: str, numbers: dict[str | bytes, set[int]]) -> set[int]:
-    return {number for key in _keys(word) for number in numbers.get(key, ())}
-
-
-def _readings(path: str) -> Iterator[list[tuple[str, int]]]:
-    """The ways to read a file as classes with their numbers."""
-    text = read_text(path, MAX_LIST_BYTES)
-    if text.lstrip().startswith(("{", "[")):
-        yield _json_classes(path, text)
-        return
-    lines = [line.strip() for _, line in lines_of(text) if not line.startswith("#")]
-    lines = lines[1:] if lines and LABEL_HEADING.fullmatch(lines[0]) else lines
-    yield [(line.strip(",;"), number) for number, line in enumerate(lines)]
-    numbered = False
-    for separator in (*SEPARATORS[:-1], ":", " "):
-        rows = [list(filter(None, cells_of(line, separator))) for line in lines]
-        for at in (-1, 0):
-            numbers = [whole_number(cells[at]) if len(cells) > 1 else None for cells in rows]
-            if 2 * numbers.count(None) <= len(rows):  # The others are headings.
-                numbered = True
-                pairs = [(cells[:-1] if at else cells[1:], n) for cells, n in zip(rows, numbers, strict=True)]
-                yield [(word, n) for cells, n in pairs if n is not None for word in {*cells, " ".join(cells)}]
-    for part in () if numbered else (0, -1):  # As in "n01440764 tench, Tinca tinca".
-        yield [(re.split(r"[\s,;:]+", line, maxsplit=1)[part], number) for number, line in enumerate(lines)]
-
-
-def _json_classes(path: str, text: str) -> list[tuple[str, int]]:
-    """A list of names, names by number, or numbers by name."""
-    try:
-        table = json.loads(text)
-        items = enumerate(table) if isinstance(table, list) else table.get("id2label", table).items()
-        pairs = [(value, key) if type(value) is not int or type(key) is int else (key, value) for key, value in items]
-        return [(str(w), int(number)) for words, number in pairs for w in (words if type(words) is list else [words])]
-    except (ValueError, RecursionError, AttributeError) as error:
-        raise RefusedError(f"{path}: not a JSON table of classes ({error}); give one class on each line") from None
+                    raise RefusedError(f"{path}, {lines}: {name} has two labels", "remove one of the lines")
+    return [labels[offers[name][0]] for name in images]

@@ -4,7 +4,7 @@ import logging
 import os
 from dataclasses import replace
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._sources.disk import Folder
 from fastbin._sources.files import FileReader
 from fastbin._sources.finding import Finder
@@ -20,7 +20,7 @@ _log = logging.getLogger("fastbin")
 
 def given_place(source: Source) -> Place:
     if not os.path.isdir(source.detail) and not split_archive(source.detail):
-        raise RefusedError(f"{source.detail}: no such folder or archive; check --images")
+        raise RefusedError(f"{source.detail}: no such folder or archive", "check --images")
     return place_at(source.detail)
 
 
@@ -41,7 +41,7 @@ def listed_reader(source: Source, place: Place, names: list[str], notes: list[st
 
 def list_file(source: Source) -> Reader:
     if has_image_suffix(source.path):
-        raise RefusedError(f"{source.path} is one image; give its folder, or a list file that names it")
+        raise RefusedError(f"{source.path} is one image", "give its folder, or a list file that names it")
     nearby = dict.fromkeys([os.path.dirname(source.path) or ".", "."])
     places = [given_place(source)] if source.detail else [Folder(path) for path in nearby]
     notes, options, missing = list[str](), source.options, none_found(source, [place.path for place in places])
@@ -54,7 +54,7 @@ def list_file(source: Source) -> Reader:
         except RefusedError as doubt:
             if "label_column" in options:
                 raise
-            reader.label_doubt = str(doubt)
+            reader.label_problem = str(doubt)
             _log.info("no labels are kept. %s", doubt)
     return reader
 

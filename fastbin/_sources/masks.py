@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from fastbin._errors import ImageError, RefusedError
+from fastbin._base.errors import ImageError, RefusedError
 from fastbin._sources import Reader, Source, open_source
 from fastbin._sources.files import FileReader
 from fastbin._sources.views import View, listing_of
@@ -23,7 +23,7 @@ class MaskFiles:
 
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
-            raise RefusedError(f"{folder} is not a folder; give --masks the folder of label masks")
+            raise RefusedError(f"{folder} is not a folder", "give --masks the folder of label masks")
         self._folder, self.by_stem = folder, dict[str, list[Path]]()
         self._by_place: dict[tuple[Path, str], list[Path]] = {}
         for parent, _, names in os.walk(folder):
@@ -38,7 +38,7 @@ class MaskFiles:
         return stem, self._by_place.get(((self._folder / image).parent, stem)) or self.by_stem.get(stem, [])
 
     def refusal(self, image: str, stem: str, count: int) -> RefusedError:
-        return RefusedError(f"{self._folder} has {count or 'no'} masks for {image}; give it one, named {stem}.png")
+        return RefusedError(f"{self._folder} has {count or 'no'} masks for {image}", f"give it one, named {stem}.png")
 
 
 @dataclass(kw_only=True)
@@ -51,8 +51,8 @@ class MaskReader(View):
         own, wanted = self.inner.image_size(index, "mask"), self.decoded_size(index, "mask")
         if own != wanted:
             raise ImageError(
-                f"it is {own[0]}x{own[1]}, and its image {self.images.names[index]} is {wanted[0]}x{wanted[1]}; "
-                "give a mask of the image's size"
+                f"it is {own[0]}x{own[1]}, and its image {self.images.names[index]} is {wanted[0]}x{wanted[1]}",
+                "give a mask of the image's size",
             )
         return self.inner.open(index)
 
@@ -61,7 +61,7 @@ class MaskReader(View):
         try:
             return self.images.decoded_size(index, self.decoder)
         except ImageError:
-            raise ImageError(f"its image {self.images.names[index]} cannot be read; mend that") from None
+            raise ImageError(f"its image {self.images.names[index]} cannot be read", "fix that") from None
 
     def distances(self, indices: Sequence[int]) -> np.ndarray | None:
         return self.images.distances(indices)
@@ -93,5 +93,5 @@ def masks(source: Source) -> MaskReader:
         images, decoder = Source(**source.options["masks_of"]["images"]), source.options["masks_of"]["decoder"]
         reader = open_source(images)
     except (LookupError, TypeError):
-        raise RefusedError(f"the record of the masks in {source.path} is damaged; convert with --overwrite") from None
+        raise RefusedError(f"the record of the masks in {source.path} is damaged", "convert with --overwrite") from None
     return masks_of(reader, source.path, str(decoder))

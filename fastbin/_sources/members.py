@@ -13,8 +13,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastbin._errors import FastbinError, ImageError, RefusedError
-from fastbin._limits import MAX_FILE_BYTES
+from fastbin._base.errors import FastbinError, ImageError, RefusedError
+from fastbin._base.limits import MAX_FILE_BYTES
 from fastbin._sources.places import SIGNATURE_BYTES
 from fastbin._sources.reader import Reader
 
@@ -72,11 +72,11 @@ class Archive(abc.ABC):
         now = os.fstat(file.fileno())
         if (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns):
             file.close()
-            raise FastbinError(f"{self.path} changed while it was read; run the same command again")
+            raise FastbinError(f"{self.path} changed while it was read", "run the same command again")
         return file
 
     def damaged(self, cause: object) -> RefusedError:
-        return RefusedError(f"{self.shown} is damaged or incomplete ({cause}); {AGAIN}")
+        return RefusedError(f"{self.shown} is damaged or incomplete ({cause})", AGAIN)
 
 
 class _ZipMember(zipfile.ZipExtFile):
@@ -89,7 +89,7 @@ class _ZipMember(zipfile.ZipExtFile):
         except Exception as error:  # Each decompressor has its own.
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
-            raise ImageError(f"the archive is damaged there ({str(error) or 'it ends early'}); {AGAIN}") from None
+            raise ImageError(f"the archive is damaged there ({str(error) or 'it ends early'})", AGAIN) from None
 
 
 class Zip(Archive):
@@ -108,7 +108,7 @@ class Zip(Archive):
                 continue
             if info.flag_bits & _ENCRYPTED or info.compress_type not in _METHODS:
                 cause = "a password" if info.flag_bits & _ENCRYPTED else f"compression method {info.compress_type}"
-                raise RefusedError(f"{self.shown}: {name} is packed with {cause}; unpack the archive")
+                raise RefusedError(f"{self.shown}: {name} is packed with {cause}", "unpack the archive")
             row = self.add(Member(info.header_offset, info.file_size, info.CRC, info.compress_size, info.compress_type))
             yield Entry(name, row, self._link(row) if stat.S_ISLNK(info.external_attr >> 16) else "")
 
@@ -127,7 +127,7 @@ class Zip(Archive):
             header = os.pread(file.fileno(), _LOCAL_HEADER.size, max(start, 0)).ljust(_LOCAL_HEADER.size)
             signature, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(header)
             if signature != b"PK\x03\x04":
-                raise ImageError(f"the archive is damaged there (the member has no header); {AGAIN}")
+                raise ImageError("the archive is damaged there (the member has no header)", AGAIN)
             file.seek(start + len(header) + name_bytes + extra_bytes)
             member: Any = _ZipMember(file, "r", info, None, True)
             member.size = info.file_size
@@ -151,7 +151,7 @@ class MemberReader(Reader):
         if row < 0:
             raise FileNotFoundError(errno.ENOENT, "Not in the archive")
         if self.archive.members[row].size > MAX_FILE_BYTES:
-            raise ImageError("the file is above the limit of 2 GiB; compress the image or remove it")
+            raise ImageError("the file is above the limit of 2 GiB", "compress the image or remove it")
         return self.archive.open(row)
 
     def stamps(self, indices: Sequence[int]) -> np.ndarray:

@@ -15,14 +15,14 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastbin._errors import FastbinError, ImageError, RefusedError, missing_extra
+from fastbin._base.errors import FastbinError, ImageError, RefusedError, missing_extra
+from fastbin._base.text import natural_order, show_bytes
 from fastbin._sources.disk import Folder
 from fastbin._sources.reader import READ_BYTES, Encoded, Reader, encoded
 from fastbin._sources.rows import LABEL_HEADING, column_number
 from fastbin._sources.source import Source
 from fastbin._system.machine import usable_memory
 from fastbin._system.memory import memory_budget
-from fastbin._text import natural_order, show_bytes
 
 _log = logging.getLogger("fastbin")
 _SHARD = re.compile(r"(.*?)-([0-9]{5})-of-([0-9]{5})")
@@ -63,7 +63,7 @@ class _Groups:
 
 def _read_group(group: _Group, column: str) -> Any:
     if os.stat(group.path).st_mtime_ns != group.stamp[1]:
-        raise FastbinError(f"{group.path} changed while it was read; run the same command again")
+        raise FastbinError(f"{group.path} changed while it was read", "run the same command again")
     with _opened(group.path, ImageError) as file:
         return file.read_row_group(group.number, [column], use_threads=False).flatten().column(0)
 
@@ -98,7 +98,7 @@ class ParquetReader(Reader):
         group = self._group(index)
         image = self.cache.images(group, self.column)[index - group.first]
         if not image.is_valid:
-            raise ImageError("the row holds no image's bytes; save the dataset with its images embedded")
+            raise ImageError("the row holds no image's bytes", "save the dataset with its images embedded")
         return image.as_buffer()
 
     def open(self, index: int) -> IO[bytes]:
@@ -130,18 +130,18 @@ def parquet(source: Source) -> Reader:
     for path in paths:
         with _opened(path, RefusedError) as file:
             if not {column, *lists} <= {file.schema.column(at).path for at in range(len(file.schema))}:
-                raise RefusedError(f"{path} has other columns than {paths[0]}; give a folder with one dataset")
+                raise RefusedError(f"{path} has other columns than {paths[0]}", "give a folder with one dataset")
             groups += _row_groups(path, file.metadata, column, count)
             count += file.metadata.num_rows
             for key, values in lists.items():
                 values += file.read([key], use_threads=False).flatten().column(0).to_pylist()
     if not count:
-        raise RefusedError(f"{source.path} has no rows; {_AGAIN}")
+        raise RefusedError(f"{source.path} has no rows", _AGAIN)
     source, names = replace(source, kind="parquet", path=root), _names(lists.get(f"{image}.path"), count)
     reader = ParquetReader(source, root, names, notes=notes, column=column, groups=groups, cache=_Groups())
-    reader.label_doubt = doubt
+    reader.label_problem = doubt
     if label and (None in lists[label] or -1 in lists[label]):  # -1 is how a test split withholds its labels.
-        reader.label_doubt = f"{source.path}: its column {label} withholds labels; give them with --labels FILE"
+        reader.label_problem = f"{source.path}: its column {label} withholds labels; give them with --labels FILE"
     elif label:
         reader.labels = [int(each) if isinstance(each, int) else str(each) for each in lists[label]]
         reader.classes = _features(schema).get(label, {}).get("names")
@@ -159,10 +159,10 @@ def _files(source: Source, root: str, notes: list[str]) -> list[str]:
             splits[named or "default"].append(name)
     wanted = source.options.get("split", next(iter(splits)) if len(splits) == 1 else None)
     if wanted not in splits:
-        raise RefusedError(f"{source.path} holds the splits {', '.join(splits) or '(none)'}; choose one with --split")
+        raise RefusedError(f"{source.path} holds the splits {', '.join(splits) or '(none)'}", "choose one with --split")
     shards = {name: match for name in splits[wanted] if (match := _SHARD.match(os.path.basename(name)))}
     if len(homes := sorted(set(map(os.path.dirname, shards)))) > 1:
-        raise RefusedError(f"{source.path} holds several datasets; give one, such as {place.describe(homes[0])}")
+        raise RefusedError(f"{source.path} holds several datasets", f"give one, such as {place.describe(homes[0])}")
     if shards and len(shards) != (total := max(int(match[3]) for match in shards.values())):
         notes.append(f"{source.path} holds {len(shards)} files of the split {wanted}, whose names speak of {total}")
     return [place.describe(name) for name in splits[wanted]]
@@ -172,7 +172,9 @@ def _named(source: Source, key: str, names: list[str], fitting: list[str]) -> st
     number = column_number(source.options[key], names)
     if number is None or number >= len(names) or names[number] not in fitting:
         what, there = key.partition("_")[0], ", ".join(fitting) or "it has none"
-        raise RefusedError(f"{source.path} has no {what} column {source.options[key]!r}; give one of its own ({there})")
+        raise RefusedError(
+            f"{source.path} has no {what} column {source.options[key]!r}", f"give one of its own ({there})"
+        )
     return names[number]
 
 
@@ -188,9 +190,9 @@ def _image_column(source: Source, schema: Any) -> str:
     if "image_column" in source.options:
         return _named(source, "image_column", schema.names, fitting)
     if not fitting:
-        raise RefusedError(f"{source.path} has no column of image files; if it names them, save it as CSV")
+        raise RefusedError(f"{source.path} has no column of image files", "if it names them, save it as CSV")
     if len(fitting) > 1:
-        raise RefusedError(f"{source.path} has images in {' and '.join(fitting)}; choose one with --image-column")
+        raise RefusedError(f"{source.path} has images in {' and '.join(fitting)}", "choose one with --image-column")
     return fitting[0]
 
 
@@ -229,8 +231,8 @@ def _row_groups(path: str, metadata: Any, column: str, first: int) -> Iterator[_
         )
         if size > most_bytes:
             raise RefusedError(
-                f"{path} has a row group of {show_bytes(size)}, above the limit of an eighth of the memory; "
-                "write it again with a row_group_size such as 100"
+                f"{path} has a row group of {show_bytes(size)}, above the limit of an eighth of the memory",
+                "write it again with a row_group_size such as 100",
             )
         if rows:
             yield _Group(path, number, first, (size // rows, status.st_mtime_ns, status.st_ctime_ns))

@@ -10,7 +10,7 @@ from fastbin._sources.source import Source
 
 # Exactly what torchvision.datasets.ImageFolder accepts.
 IMAGE_FOLDER_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-# HEIC and JPEG XL are here to fail by name, since passing over them would lose photographs.
+# HEIC and JPEG XL are here to fail by name, since skipping them would lose photographs.
 IMAGE_SUFFIXES = (
     *IMAGE_FOLDER_SUFFIXES,
     *(".jpe", ".jfif", ".gif", ".pbm", ".pnm", ".jp2", ".tga", ".avif", ".heic", ".heif", ".jxl"),

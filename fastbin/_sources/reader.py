@@ -11,12 +11,12 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastbin._errors import SHORTAGES, FastbinError, ImageError, RefusedError
+from fastbin._base.errors import SHORTAGES, FastbinError, ImageError, RefusedError
 from fastbin._kernels.digests import digest
 from fastbin._kernels.files import probe
+from fastbin._sources.sample import Label, Sample, Sampling
 from fastbin._sources.source import Source
 
-Label = int | str
 READ_BYTES = 2 << 20
 _HUGE_PIXELS, _ONE_AT_A_TIME = 16 << 20, threading.Lock()  # Not the memory budget: a caller may hold all of that.
 _FORWARD_SAMPLES = 4
@@ -57,7 +57,7 @@ class Reader(abc.ABC):
     passed_over: int = 0
     notes: list[str] = field(default_factory=list)
     classes: list[str] | None = None  # The names of the labels 0, 1, 2...
-    label_doubt: str = ""  # Why there are no labels, if some were offered. It stops only a job that needs them.
+    label_problem: str = ""  # Why there are no labels, if some were offered. It stops only a job that needs them.
 
     @abc.abstractmethod
     def open(self, index: int) -> IO[bytes]:
@@ -140,6 +140,19 @@ class Reader(abc.ABC):
         if distances is not None and (np.maximum.accumulate(distances) - distances).max() > 1:
             raise RefusedError(FORWARDS_ONLY.format(self.root, purpose))
 
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling()
+
+    @property
+    def whole_images(self) -> "Reader":
+        """The reader of the images that its samples are regions of."""
+        return self
+
+    def sample(self, index: int, size: Sequence[int] | None = None) -> Sample:
+        label = self.labels[index] if self.labels else None
+        return self.sampling.sample(self.names[index], label, None if size is None else (size[0], size[1]))
+
     def samples_in(self, images: int | None) -> int | None:
         """How many samples the first so many images give."""
         return images
@@ -157,7 +170,7 @@ class Reader(abc.ABC):
             raise self.vanished()
 
     def vanished(self) -> FastbinError:
-        return FastbinError(f"the source {self.root} has vanished; bring it back and run the same command again")
+        return FastbinError(f"the source {self.root} has vanished", "bring it back and run the same command again")
 
     def unreadable(self, index: int, number: int | None) -> ImageError:
         """Why a sample gave this errno. Raises instead if the sample is not to blame."""
@@ -165,10 +178,10 @@ class Reader(abc.ABC):
             raise OSError(number, os.strerror(number), self.describe(index))
         self.check()
         if number == errno.EISDIR:
-            return ImageError("not a regular file; remove it")
+            return ImageError("not a regular file", "remove it")
         if number == errno.ENOENT:
-            return ImageError("the file is missing, or is a broken link; restore it or remove the entry")
-        return ImageError(f"the file cannot be read ({os.strerror(number or errno.EIO)}); mend that or remove it")
+            return ImageError("the file is missing, or is a broken link", "restore it or remove the entry")
+        return ImageError(f"the file cannot be read ({os.strerror(number or errno.EIO)})", "fix that or remove it")
 
 
 def encoded(reader: Reader, indices: Sequence[int], room: int, content: Callable[[int, int], Any]) -> Iterator[Encoded]:

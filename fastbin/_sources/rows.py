@@ -84,6 +84,11 @@ def cells_of(line: str, separator: str) -> list[str]:
     return cells
 
 
+def split_cells(line: str) -> list[str]:
+    """At every separator, for tables whose cells hold none."""
+    return list(filter(None, (cell.strip("\"'") for cell in re.split(r"[\s,;|]+", line))))
+
+
 def separator_at(text: str) -> str:
     """The one that the text begins with."""
     first = text.lstrip()[:1]

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
+from fastbin._base import checks
+from fastbin._base.checks import PathLike
+from fastbin._base.errors import RefusedError
+from fastbin._options.source import SourceOptions
+from fastbin._sources.sample import REGIONS
 
-PathLike = str | os.PathLike[str]
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 # The keys that `Source.options` may have. A resume compares labels and paths image by image, so they may change.
 _DECIDING = ("image_column", "split", "include", "sample", "seed", "masks_of")
@@ -36,10 +38,14 @@ class Source:
     options: dict[str, Any] = field(default_factory=dict)  # What else decides the images and their labels.
 
     @classmethod
-    def at(cls, path: PathLike | Iterable[PathLike], images: PathLike | None = None, **options: Any) -> Source:
-        """The kind of source that `path` is, with the options that are not None."""
-        options = _checked({key: value for key, value in options.items() if value is not None})
-        folder = "" if images is None else checks.path("images", images)
+    def at(cls, path: PathLike | Iterable[PathLike], chosen: SourceOptions | None = None) -> Source:
+        """The kind of source that `path` is, with the options that were given."""
+        keys = (each.name for each in fields(SourceOptions))
+        options = {key: value for key in keys if (value := getattr(chosen, key, None)) is not None}
+        if "sample" in options:
+            options.setdefault("seed", 0)
+        images = options.pop("images", None)
+        folder = images or ""
         if not isinstance(path, str | os.PathLike):
             checks.expect("source", path, isinstance(path, Iterable) and not isinstance(path, bytes), "a path, or many")
             paths = [os.path.abspath(os.path.join(folder, checks.path("an entry of source", each))) for each in path]
@@ -47,7 +53,9 @@ class Source:
         path = checks.path("source", path)
         source = cls(_kind_of(path), path, folder, options)
         if images is not None and not source.is_listed:
-            raise RefusedError(f"{path} holds its images itself; --images goes with a list file or an annotation file")
+            raise RefusedError(
+                f"{path} holds its images itself", "--images goes with a list file or an annotation file"
+            )
         return source
 
     @property
@@ -71,17 +79,17 @@ class Source:
 
     def deciding_options(self) -> dict[str, Any]:
         """Those that make another job when they change."""
-        return {key: value for key, value in self.options.items() if key in _DECIDING}
+        return {key: value for key, value in self.options.items() if key in _DECIDING or key in REGIONS}
 
     def relative(self) -> Source:
         """With a list of paths counted from the folder that they share, so that a stored job can follow a move."""
         if self.kind != "paths":
             return self
         if not (paths := self.options["paths"]):
-            raise RefusedError("the list of paths is empty; give at least one image")
+            raise RefusedError("the list of paths is empty", "give at least one image")
         folder = os.path.commonpath(list(set(map(os.path.dirname, paths))))
         if not os.path.isdir(folder):
-            raise RefusedError(f"{folder}: no such folder; check the paths")
+            raise RefusedError(f"{folder}: no such folder", "check the paths")
         names = [path[len(folder) :].lstrip("/") for path in paths]
         return replace(self, path=os.path.realpath(folder), options=self.options | {"paths": names})
 
@@ -90,27 +98,8 @@ class Source:
         if images is not None:
             return replace(self, detail=images) if self.is_listed else replace(self, path=images)
         if not (os.path.exists(self.images) or split_archive(self.images)):
-            raise RefusedError(f"the source {self.images} is no longer there; give its new place with --images")
+            raise RefusedError(f"the source {self.images} is no longer there", "give its new place with --images")
         return self
-
-
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    """As the manifest stores them."""
-    if "sample" in options:
-        checks.count("sample", options["sample"])
-        seed = options.setdefault("seed", 0)
-        checks.expect("seed", seed, type(seed) is int, "a whole number")
-    elif "seed" in options:
-        raise RefusedError("--seed chooses the images of --sample N; add that, or leave the seed out")
-    for key, value in options.items():
-        if key in ("labels", "classes"):
-            options[key] = os.path.abspath(checks.path(key, value))
-        elif key in ("image_column", "label_column", "split"):
-            options[key] = str(value)
-        elif key == "include":
-            globs = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-            options[key] = [checks.path(key, glob) for glob in globs]
-    return options
 
 
 def form_of(path: str) -> str | None:
@@ -121,7 +110,7 @@ def form_of(path: str) -> str | None:
         with open(path, "rb") as file:
             head = file.read(512)
     except OSError as error:
-        raise RefusedError(f"{path}: {error.strerror}; check the path and its permissions") from None
+        raise RefusedError(f"{path}: {error.strerror}", "check the path and its permissions") from None
     by_content = next((form for form, start in _FORMS.items() if re.match(start, head, re.DOTALL)), None)
     suffix = path.lower().rpartition(".")[2]
     return by_content or (suffix if suffix in ("zip", "tar", "parquet") else None)
@@ -139,10 +128,10 @@ def _kind_of(path: str) -> str:
     if os.path.isdir(path):
         return "tree"
     if path.lower().endswith((".xlsx", ".xls", ".ods")) and os.path.isfile(path):
-        raise RefusedError(f"{path} is a spreadsheet; save it as CSV")
+        raise RefusedError(f"{path} is a spreadsheet", "save it as CSV")
     if split_archive(path):
         cifar = _CIFAR_ARCHIVE.match(os.path.basename(path))
         return f"cifar{cifar[1]}" if cifar else "archive"
     if not os.path.exists(path):
-        raise RefusedError(f"{path}: no such file or folder; check the path")
+        raise RefusedError(f"{path}: no such file or folder", "check the path")
     return "parquet" if form_of(path) else "annotations" if path.lower().endswith(".json") else "list"

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from fastbin._errors import RefusedError
-from fastbin._limits import MAX_LIST_BYTES
+from fastbin._base.errors import RefusedError
+from fastbin._base.limits import MAX_LIST_BYTES
+from fastbin._base.text import read_text
 from fastbin._sources.finding import Lookup
 from fastbin._sources.places import has_image_suffix
 from fastbin._sources.rows import (
@@ -23,7 +24,6 @@ from fastbin._sources.rows import (
     tidied,
     whole_number,
 )
-from fastbin._text import read_text
 
 _L = TypeVar("_L", bound=Lookup)
 _EXAMPLES = 40  # Lines from the top, and as many from all over.
@@ -74,7 +74,7 @@ def read_table(path: str, lookups: Sequence[_L], column: str | None, notes: list
     text = read_text(path, MAX_LIST_BYTES)
     examples = _examples(text)
     if not examples:
-        raise RefusedError(f"{path} is empty; give a list with lines such as: dog/1.jpg 7")
+        raise RefusedError(f"{path} is empty", "give a list with lines such as: dog/1.jpg 7")
     found = _best_fit(path, examples, lookups, column) or _any_fit(text, lookups, column)
     if found is None:
         words = (word for line in examples for word in _words(line))
@@ -113,7 +113,7 @@ def _layouts(path: str, lines: list[str], wanted: str | None, suffixed: bool) ->
             if column or not suffixed or separator == "\n" or wanted:
                 yield Layout("" if suffixed and not column else separator, column, suffixed)
     if not named:
-        raise RefusedError(f"{path} has no column {wanted!r}; give --image-column a heading, or a number from 1")
+        raise RefusedError(f"{path} has no column {wanted!r}", "give --image-column a heading, or a number from 1")
 
 
 def _best_fit(path: str, lines: list[str], lookups: Sequence[_L], wanted: str | None) -> tuple[Layout, _L] | None:
@@ -165,7 +165,7 @@ def _any_fit(text: str, lookups: Sequence[_L], wanted: str | None) -> tuple[Layo
 def _two_columns(path: str, *columns: int) -> RefusedError:
     first, second = sorted(columns)
     return RefusedError(
-        f"{path}: columns {first + 1} and {second + 1} both name images; choose one with --image-column"
+        f"{path}: columns {first + 1} and {second + 1} both name images", "choose one with --image-column"
     )
 
 
@@ -190,7 +190,7 @@ def _read_rows(table: Table, text: str, notes: list[str]) -> None:
         else:
             _read_lines(table, lines_of(block, first), above, shared, notes)
     if not table.entries:
-        raise RefusedError(f"{table.path} has only comments; give a list with lines such as: dog/1.jpg 7")
+        raise RefusedError(f"{table.path} has only comments", "give a list with lines such as: dog/1.jpg 7")
 
 
 def _read_lines(
@@ -212,8 +212,8 @@ def _read_lines(
                 notes.append(f"{path}, line {number}: took {line[:40]!r} for a heading")
         elif line not in above:  # Joined files repeat their headings.
             raise RefusedError(
-                f"{path}, line {number}: {line[:60]!r} names no image in column {table.layout.column + 1}; "
-                "correct or remove the line"
+                f"{path}, line {number}: {line[:60]!r} names no image in column {table.layout.column + 1}",
+                "correct or remove the line",
             )
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from fastbin._errors import FastbinError
+from fastbin._base.errors import FastbinError
 from fastbin._sources.members import Archive, Entry, Member, symbolic
 from fastbin._sources.places import SIGNATURE_BYTES, has_image_suffix
 from fastbin._sources.reader import FORWARDS_ONLY

@@ -3,7 +3,7 @@
 import os
 import re
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._sources import folders
 from fastbin._sources.disk import Folder
 from fastbin._sources.finding import Finder
@@ -32,7 +32,7 @@ def ids_in_name(name: str) -> tuple[int | str, int | str]:
 def veri(source: Source) -> Reader:
     if not os.path.isdir(source.path):
         raise RefusedError(
-            f"{source.path}: no such folder; check --root and --dataset, or --query_dir and --gallery_dir"
+            f"{source.path}: no such folder", "check --root and --dataset, or --query_dir and --gallery_dir"
         )
     reader = folders.flat(source)
     if not source.detail:
@@ -47,7 +47,7 @@ def veri(source: Source) -> Reader:
         vehicle = whole_number(cells[place + 1]) if cells[place + 1 :] else ids_in_name(name)[0]
         if vehicle is None:
             cause = f"the vehicle id {cells[place + 1]!r} is not a whole number"
-            raise RefusedError(f"{table.where(rest)}: {cause}; correct it")
+            raise RefusedError(f"{table.where(rest)}: {cause}", "correct it")
         reader.labels.append(vehicle)
     unlisted = sorted(set(reader.names).difference(names))
     if unlisted:

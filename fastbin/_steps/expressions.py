@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from fastbin._errors import ImageError, RefusedError
+from fastbin._base.errors import ImageError, RefusedError
 from fastbin._steps.spec import Size
 
 _MAX_CHARACTERS = 400  # With no power and no loop, this also bounds the time and the size of the numbers.
@@ -33,17 +33,19 @@ _LANGUAGE = (
 def checked(key: str, text: str) -> str:
     """`text`, if it is an expression of the size and nothing more."""
     if len(text) > _MAX_CHARACTERS:
-        raise RefusedError(f"{key} has {len(text):,} characters; the limit for an expression is {_MAX_CHARACTERS}")
+        raise RefusedError(f"{key} has {len(text):,} characters", f"the limit for an expression is {_MAX_CHARACTERS}")
     try:
         tree = _parsed(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise RefusedError(f"{key} is {text!r}, which cannot be read; {_LANGUAGE}") from None
+        raise RefusedError(f"{key} is {text!r}, which cannot be read", _LANGUAGE) from None
     called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
     for node in ast.walk(tree):
         if not _is_allowed(node, called):
-            raise RefusedError(f"{key} is {text!r}, which holds {ast.unparse(node) or 'another operator'}; {_LANGUAGE}")
+            raise RefusedError(
+                f"{key} is {text!r}, which holds {ast.unparse(node) or 'another operator'}", f"{_LANGUAGE}"
+            )
     if not _names(text) & set(_NAMES):
-        raise RefusedError(f"{key} is {text!r}; it must be a whole number without quotes, or use the image's size")
+        raise RefusedError(f"{key} is {text!r}", "it must be a whole number without quotes, or use the image's size")
     return text
 
 
@@ -79,4 +81,4 @@ def evaluate(text: str, size: Size, original: Size) -> float:
         value = SimpleEval(functions=_FUNCTIONS, names=names).eval(text, _parsed(text))
         return int(value) if value == int(value) else value
     except (ArithmeticError, ValueError, RecursionError) as error:
-        raise ImageError(f"at {size[0]}x{size[1]}, {text!r} has no value ({error}); mend the expression") from None
+        raise ImageError(f"at {size[0]}x{size[1]}, {text!r} has no value ({error})", "fix the expression") from None

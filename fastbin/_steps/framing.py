@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fastbin import _checks as checks
-from fastbin._errors import ImageError, RefusedError
-from fastbin._limits import MAX_IMAGE_SIDE
+from fastbin._base import checks
+from fastbin._base.errors import ImageError, RefusedError
+from fastbin._base.limits import MAX_IMAGE_SIDE
 from fastbin._steps.geometry import ROUND
 from fastbin._steps.spec import Size
-from fastbin._steps.step import Length, Mapping, Step, keep_lengths, length, triple, whole
+from fastbin._steps.step import Geometry, Length, Step, keep_lengths, length, triple, whole
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,7 +33,7 @@ class Reframing(Step):
     def _fill(self) -> tuple[float, ...]:
         return triple(self.fill) or (0.0, 0.0, 0.0)
 
-    def _map(self, at: Mapping) -> Mapping:
+    def _map(self, at: Geometry) -> Geometry:
         width, height, left, top = self._frame(*at.size)
         return replace(at, width=width, height=height, offset_x=at.offset_x + left, offset_y=at.offset_y + top)
 
@@ -107,14 +107,14 @@ class Pad(Reframing, op="pad"):
         elif not self.margins:
             keep_lengths(self, ("width", "height"))
         elif not isinstance(self.margins, list | tuple) or len(self.margins) != 4:
-            raise RefusedError(f"margins is {self.margins!r}; it must be [left, top, right, bottom]")
+            raise RefusedError(f"margins is {self.margins!r}", "it must be [left, top, right, bottom]")
         margins = tuple(length("margins", margin, least=0) for margin in self.margins or ())
         object.__setattr__(self, "margins", margins)
         checks.choice("align", self.align, ("top-left",) if margins else ("top-left", "center"))
         object.__setattr__(self, "fill", checks.per_channel("fill", self.fill))
         checks.choice("border", self.border, ("constant", "edge", "reflect", "symmetric"))
         if self.border != "constant" and any(self._fill()):
-            raise RefusedError(f"fill has no meaning with the border {self.border!r}; give one of the two")
+            raise RefusedError(f"fill has no meaning with the border {self.border!r}", "give one of the two")
 
     def _frame(self, width: int, height: int) -> Frame:
         if self.margins:
@@ -126,8 +126,8 @@ class Pad(Reframing, op="pad"):
             gap_x, gap_y = whole(self.width) - width, whole(self.height) - height
         if min(gap_x, gap_y) < 0:
             raise ImageError(
-                f"at {width}x{height} the image does not fit the {self.width}x{self.height} box of the pad step; "
-                "resize or crop before padding"
+                f"at {width}x{height} the image does not fit the {self.width}x{self.height} box of the pad step",
+                "resize or crop before padding",
             )
         x, y = (gap_x // 2, gap_y // 2) if self.align == "center" else (0, 0)
         return width + gap_x, height + gap_y, x, y
@@ -149,7 +149,7 @@ class Pad(Reframing, op="pad"):
 class Flip(Step, op="flip"):
     """Mirror left and right."""
 
-    def _map(self, at: Mapping) -> Mapping:
+    def _map(self, at: Geometry) -> Geometry:
         return replace(at, scale_x=-at.scale_x, offset_x=at.width - at.offset_x)
 
     def _apply(self, pixels: np.ndarray, swapped: bool = False) -> np.ndarray:

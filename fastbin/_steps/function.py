@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
 from fastbin._steps.spec import HEIGHT, WIDTH, Size
-from fastbin._steps.step import Mapping, Step
+from fastbin._steps.step import Geometry, Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +43,8 @@ class Function(Step, op="function"):
     def _fixed_size(self) -> Size | None:
         return self._size_of(self.shape) if self.shape and not self.varies else None
 
-    def _map(self, at: Mapping) -> Mapping:
-        return Mapping(*(self._fixed_size() or at.size))
+    def _map(self, at: Geometry) -> Geometry:
+        return Geometry(*(self._fixed_size() or at.size))
 
 
 def varying_axes(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from fastbin._errors import ImageError, RefusedError
+from fastbin._base.errors import ImageError, RefusedError
 from fastbin._steps.expressions import uses_original
 from fastbin._steps.spec import Size
-from fastbin._steps.step import Mapping, Step
+from fastbin._steps.step import Geometry, Step
 
 ROUND: dict[str, Callable[[float], int]] = {
     "down": int,
@@ -14,16 +14,16 @@ ROUND: dict[str, Callable[[float], int]] = {
 }
 
 
-def walk(steps: Sequence[Step], width: int, height: int, tile: int = 0) -> Iterator[tuple[Step, Mapping]]:
+def walk(steps: Sequence[Step], width: int, height: int, tile: int = 0) -> Iterator[tuple[Step, Geometry]]:
     """Each step, resolved for such an image, with where it leaves that."""
-    at = Mapping(width, height)
+    at = Geometry(width, height)
     for step in steps:
         step = step._resolved(at.size, (width, height), tile)
         yield step, (at := step._map(at))
 
 
-def mapping(steps: Sequence[Step], width: int, height: int, tile: int = 0) -> Mapping:
-    return [Mapping(width, height), *(at for _, at in walk(steps, width, height, tile))][-1]
+def geometry_of(steps: Sequence[Step], width: int, height: int, tile: int = 0) -> Geometry:
+    return [Geometry(width, height), *(at for _, at in walk(steps, width, height, tile))][-1]
 
 
 def fixed_size(steps: Sequence[Step]) -> Size | None:
@@ -34,7 +34,7 @@ def fixed_size(steps: Sequence[Step]) -> Size | None:
             size = step._fixed_size()
             continue
         try:
-            size = mapping([step], *size).size
+            size = geometry_of([step], *size).size
         except ImageError as error:
             raise RefusedError(f"no image can pass this recipe: {error}") from None
     return size

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
-from fastbin._steps.step import Mapping, Step
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
+from fastbin._steps.step import Geometry, Step
 
 if TYPE_CHECKING:
     import numpy as np
@@ -25,12 +25,12 @@ class Grey(Step, op="grey"):
     def __post_init__(self) -> None:
         checks.choice("method", self.method, ("pillow", "opencv", "opencv-swapped", "weighted"))
         if (self.method == "weighted") != bool(self.weights):
-            raise RefusedError('weights = [R, G, B] and method = "weighted" go together; give both or neither')
+            raise RefusedError('weights = [R, G, B] and method = "weighted" go together', "give both or neither")
         object.__setattr__(self, "weights", checks.per_channel("weights", self.weights) if self.weights else ())
         if type(self.channels) is not int or self.channels not in (1, 3):
-            raise RefusedError(f"channels is {self.channels!r}; it must be 1 or 3")
+            raise RefusedError(f"channels is {self.channels!r}", "it must be 1 or 3")
 
-    def _map(self, at: Mapping) -> Mapping:
+    def _map(self, at: Geometry) -> Geometry:
         return at
 
     def _needs_bytes(self) -> bool:

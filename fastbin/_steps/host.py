@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._steps.normalize import ValueStep
 from fastbin._steps.stages import fill_of
 from fastbin._steps.step import Step

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
-from fastbin._steps.step import Mapping, Step, triple
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
+from fastbin._steps.step import Geometry, Step, triple
 
 if TYPE_CHECKING:
     import numpy as np
@@ -26,7 +26,7 @@ class ValueStep(Step):
         """The same on float32 values, as plain arithmetic, if that can say it."""
         return None
 
-    def _map(self, at: Mapping) -> Mapping:
+    def _map(self, at: Geometry) -> Geometry:
         return at
 
     def _apply(self, pixels: np.ndarray, swapped: bool = False) -> np.ndarray:
@@ -50,7 +50,7 @@ class Normalize(ValueStep, op="normalize"):
         object.__setattr__(self, "mean", checks.per_channel("mean", self.mean))
         std = checks.per_channel("std", self.std)
         if 0 in std:
-            raise RefusedError(f"std is {self.std!r}; it is a divisor, so no entry can be 0")
+            raise RefusedError(f"std is {self.std!r}", "it is a divisor, so no entry can be 0")
         object.__setattr__(self, "std", std)
 
     def _libraries(self) -> set[str]:
@@ -104,7 +104,7 @@ class Arithmetic(ValueStep, op="arithmetic"):
         checks.choice("precision", self.precision, _PRECISIONS)
         object.__setattr__(self, "value", checks.per_channel("value", self.value))
         if self.operation == "divide" and 0 in triple(self.value):
-            raise RefusedError(f"value is {list(triple(self.value))}; it is a divisor, so no entry can be 0")
+            raise RefusedError(f"value is {list(triple(self.value))}", "it is a divisor, so no entry can be 0")
 
     def _chain(self) -> list[Arithmetic]:
         return [self]

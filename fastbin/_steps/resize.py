@@ -6,11 +6,11 @@ import platform
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fastbin import _checks as checks
-from fastbin._errors import ImageError, RefusedError
+from fastbin._base import checks
+from fastbin._base.errors import ImageError, RefusedError
 from fastbin._steps.geometry import ROUND
 from fastbin._steps.spec import Size
-from fastbin._steps.step import Length, Mapping, Step, keep_lengths, keep_real, whole
+from fastbin._steps.step import Geometry, Length, Step, keep_lengths, keep_real, whole
 
 if TYPE_CHECKING:
     import numpy as np
@@ -58,9 +58,9 @@ class Resize(Step, op="resize"):
             keep_real(self, "factor", positive=True)
             checks.choice("the resampler of a factor", self.resampler, [r for r in RESAMPLERS if "opencv" in r])
         elif self.factor:
-            raise RefusedError(f'factor has no meaning in mode {self.mode!r}; write mode = "factor"')
+            raise RefusedError(f"factor has no meaning in mode {self.mode!r}", 'write mode = "factor"')
         if self.mode == "torchvision" and not self._expressions() and whole(self.max_side) <= whole(self.side):
-            raise RefusedError(f"max_side is {self.max_side}; it must be above side ({self.side})")
+            raise RefusedError(f"max_side is {self.max_side}", f"it must be above side ({self.side})")
 
     def _size(self, width: int, height: int) -> Size:
         if self.mode == "exact":
@@ -77,8 +77,8 @@ class Resize(Step, op="resize"):
             size = self._sides(height, width)[::-1]
         if 0 in size:
             raise ImageError(
-                f"a {width}x{height} image would be resized to {size[0]}x{size[1]}, and a side cannot be 0; "
-                "crop the image or remove it"
+                f"a {width}x{height} image would be resized to {size[0]}x{size[1]}, and a side cannot be 0",
+                "crop the image or remove it",
             )
         return size
 
@@ -98,12 +98,12 @@ class Resize(Step, op="resize"):
             return int(max_side * side / new_long), max_side
         return side, new_long
 
-    def _map(self, at: Mapping) -> Mapping:
+    def _map(self, at: Geometry) -> Geometry:
         size = self._size(*at.size)
         x, y = size[0] / at.width, size[1] / at.height
         if self.factor and size != at.size:  # OpenCV copies an image that keeps its size.
             x = y = float(self.factor)
-        return Mapping(*size, at.scale_x * x, at.scale_y * y, at.offset_x * x, at.offset_y * y)
+        return Geometry(*size, at.scale_x * x, at.scale_y * y, at.offset_x * x, at.offset_y * y)
 
     def _fixed_size(self) -> Size | None:
         return self._size(1, 1) if self.mode == "exact" and not self._expressions() else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._steps.framing import Crop, Flip, Pad
 from fastbin._steps.function import Function
 from fastbin._steps.grey import Grey
@@ -52,15 +52,15 @@ def check_order(steps: Sequence[Step], channels: int, mask: bool) -> None:
         before = steps[:index]
         floats, single = ends_in_floats(before), channels_after(before, channels) == 1
         if isinstance(step, Function) and len(steps) > 1:
-            raise RefusedError("a function is a whole recipe; do the other steps inside it")
+            raise RefusedError("a function is a whole recipe", "do the other steps inside it")
         if isinstance(step, Tiles) and index < len(steps) - 1:
             raise RefusedError("tiles are cut from the finished tensor, so that step must be the last")
         if _BYTES_AGAIN in before and not isinstance(step, Tiles):
             raise RefusedError("only tiles may follow a cast to uint8")
         if floats and step._needs_bytes():
             raise RefusedError(
-                f"this {step._op} works on bytes, so it must come before the normalize step; "
-                "of floats there are OpenCV's resizes and the weighted grey"
+                f"this {step._op} works on bytes, so it must come before the normalize step",
+                "of floats there are OpenCV's resizes and the weighted grey",
             )
         if mask and (_makes_floats(step) or not getattr(step, "resampler", "nearest").endswith("nearest")):
             raise RefusedError("a mask keeps its ids, so it takes no value step and only a nearest resampler")
@@ -69,9 +69,9 @@ def check_order(steps: Sequence[Step], channels: int, mask: bool) -> None:
         for key in ("fill", "mean", "std", "value"):
             numbers = (fill_of(step) if key == "fill" else None) or getattr(step, key, ())
             if single and len(set(numbers)) > 1:
-                raise RefusedError(f"{key} is {list(numbers)}, but the image has one channel there; give one number")
+                raise RefusedError(f"{key} is {list(numbers)}, but the image has one channel there", "give one number")
             least, most = (-(1 << 24), 1 << 24) if mask else (0, 255)
             if key == "fill" and not floats and not all(n.is_integer() and least <= n <= most for n in numbers):
                 raise RefusedError(
-                    f"fill is {list(numbers)}; before any normalize step it must be whole, from {least} to {most}"
+                    f"fill is {list(numbers)}", f"before any normalize step it must be whole, from {least} to {most}"
                 )

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from fastbin import _checks as checks
-from fastbin._errors import ImageError, RefusedError
+from fastbin._base import checks
+from fastbin._base.errors import ImageError, RefusedError
 from fastbin._steps import expressions
 from fastbin._steps.spec import Size
 
@@ -22,7 +22,7 @@ Length = int | str  # A number of pixels, or an expression for one.
 
 
 @dataclass
-class Mapping:
+class Geometry:
     """Takes a source point to the tensor: x * scale_x + offset_x. A flip makes scale_x negative."""
 
     width: int
@@ -49,7 +49,7 @@ class Step(abc.ABC):
         cls.__eq__ = _gives_same_bytes  # type: ignore[method-assign, assignment]  # Or dataclass would write its own.
 
     @abc.abstractmethod
-    def _map(self, at: Mapping) -> Mapping:
+    def _map(self, at: Geometry) -> Geometry:
         """The size and the coordinates after this step, once it is resolved."""
 
     def _expressions(self) -> list[str]:
@@ -75,7 +75,7 @@ class Step(abc.ABC):
             return replace(step, **keys)
         except RefusedError as error:
             raise ImageError(
-                f"at {size[0]}x{size[1]}, in the {self._op} step, {error}; round or bound its expression"
+                f"at {size[0]}x{size[1]}, in the {self._op} step, {error}", "round or bound its expression"
             ) from None
 
     def _needs_bytes(self) -> bool:
@@ -110,7 +110,7 @@ def _signs(step: object) -> list[float]:
 
 
 def unknown_step(step: Step, part: str) -> RefusedError:
-    return RefusedError(f"{part} does not know the step {step._op!r}; upgrade fastbin")
+    return RefusedError(f"{part} does not know the step {step._op!r}", "upgrade fastbin")
 
 
 def length(key: str, value: object, least: int = 1, most: int = checks.MAX_SIDE) -> Length:
@@ -130,7 +130,7 @@ def keep_real(step: Step, key: str, positive: bool) -> None:
     elif isinstance(value, numbers.Real) and not isinstance(value, bool) and least <= value <= most:  # type: ignore
         object.__setattr__(step, key, float(value))
     else:
-        raise RefusedError(f"{key} is {value!r}; it must be a number from {least:g} to {most:g}")
+        raise RefusedError(f"{key} is {value!r}", f"it must be a number from {least:g} to {most:g}")
 
 
 def keep_lengths(step: Step, wanted: Sequence[str], others: Sequence[str] = (), context: str = "") -> None:

@@ -1,13 +1,12 @@
 """The step that makes several tensors of one image."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fastbin import _checks as checks
-from fastbin._errors import ImageError
+from fastbin._base import checks
+from fastbin._base.errors import ImageError
 from fastbin._steps.framing import Crop
 from fastbin._steps.spec import Size
-from fastbin._steps.step import Mapping, Step
+from fastbin._steps.step import Geometry, Step
 
 _MAX_TILES = 100_000
 # What a file's name can say of a tile: its number and box, and the sizes of the image and of what is cut up.
@@ -34,7 +33,7 @@ class Tiles(Step, op="tiles"):
             for side, tile in zip(size, (self.width, self.height), strict=True)
         )
         if columns * rows > _MAX_TILES:
-            raise ImageError(f"it would make {columns * rows:,} tiles, above the limit of {_MAX_TILES:,}; use fewer")
+            raise ImageError(f"it would make {columns * rows:,} tiles, above the limit of {_MAX_TILES:,}", "use fewer")
         return columns, rows
 
     def _resolved(self, size: Size, original: Size, tile: int = 0) -> Crop:
@@ -43,21 +42,8 @@ class Tiles(Step, op="tiles"):
         top = min(row * (self.stride or self.height), max(size[1] - self.height, 0))
         return Crop(width=self.width, height=self.height, left=left, top=top, fill=self.fill)
 
-    def _map(self, at: Mapping) -> Mapping:
+    def _map(self, at: Geometry) -> Geometry:
         return self._resolved(at.size, at.size)._map(at)
 
     def _fixed_size(self) -> Size:
         return self.width, self.height
-
-
-def tile_name(image: str, tile: int) -> str:
-    """What a tile is called where an image's name is due."""
-    return f"{image}#{tile}"
-
-
-def split_tile_name(steps: Sequence[Step], name: str) -> tuple[str, int]:
-    """The image and the tile of a sample. Without a tiles step, tile 0 is all of the image."""
-    if not (steps and isinstance(steps[-1], Tiles)):
-        return name, 0
-    image, _, tile = name.rpartition("#")
-    return image, int(tile) if tile.isdecimal() else 0

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._steps.normalize import ValueStep
 from fastbin._steps.spec import Quantisation
 
-LEVELS = np.arange(256).repeat(3).reshape(256, 3)
+PIXEL_VALUES = np.arange(256).repeat(3).reshape(256, 3)
 
 
 def value_table(steps: Sequence[ValueStep], dtype: str, quantisation: Quantisation | None = None) -> np.ndarray:
     """What each level becomes, as 256 rows of three channels."""
-    return final_values(LEVELS, steps, dtype, quantisation)
+    return final_values(PIXEL_VALUES, steps, dtype, quantisation)
 
 
 def final_values(
@@ -32,7 +32,7 @@ def final_values(
         values = values if quantisation else values.astype(dtype)
     if not np.isfinite(values).all():
         wider = ", or choose float32" if dtype == "float16" else ""
-        raise RefusedError(f"dtype {dtype} cannot hold this recipe's values; check mean, std and fill{wider}")
+        raise RefusedError(f"dtype {dtype} cannot hold this recipe's values", f"check mean, std and fill{wider}")
     return quantised(values, dtype, quantisation) if quantisation else values
 
 

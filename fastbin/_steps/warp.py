@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fastbin import _checks as checks
-from fastbin._errors import ImageError
+from fastbin._base import checks
+from fastbin._base.errors import ImageError
 from fastbin._steps.spec import Size
-from fastbin._steps.step import Length, Mapping, Step, keep_lengths, keep_real, triple, whole
+from fastbin._steps.step import Geometry, Length, Step, keep_lengths, keep_real, triple, whole
 
 if TYPE_CHECKING:
     import numpy as np
@@ -42,12 +42,12 @@ class Warp(Step, op="warp"):
         k = whole(self.width) / float(self.span)
         return k, whole(self.width) / 2 - k * float(self.center_x), whole(self.height) / 2 - k * float(self.center_y)
 
-    def _map(self, at: Mapping) -> Mapping:
+    def _map(self, at: Geometry) -> Geometry:
         if max(at.size) > _MAX_SIDE:
-            raise ImageError(f"OpenCV cannot warp a side above {_MAX_SIDE:,}; resize before the warp")
+            raise ImageError(f"OpenCV cannot warp a side above {_MAX_SIDE:,}", "resize before the warp")
         k, x, y = self._terms()
         size = whole(self.width), whole(self.height)
-        return Mapping(*size, at.scale_x * k, at.scale_y * k, at.offset_x * k + x, at.offset_y * k + y)
+        return Geometry(*size, at.scale_x * k, at.scale_y * k, at.offset_x * k + x, at.offset_y * k + y)
 
     def _fixed_size(self) -> Size | None:
         return (self.width, self.height) if isinstance(self.width, int) and isinstance(self.height, int) else None

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbin._columns import objects, spans
+from fastbin._base.columns import objects, spans
 from fastbin._store.journal import line_of
 from fastbin._store.manifest import HIDDEN
 from fastbin._system import machine
@@ -24,7 +24,7 @@ _OPTIONAL = ("ctimes", "row_bytes", "tensor_bytes", "source_digests", "digests")
 
 
 class History:
-    """A record is a row of the columns per file. Damaged lines are passed over: their tensors are made again."""
+    """A record is a row of the columns per file. Damaged lines are skipped: their tensors are made again."""
 
     def __init__(self, folder: Path) -> None:
         self._paths = _journals(folder / HIDDEN / "journal")

@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from fastbin._columns import positions
+from fastbin._base.columns import positions
 from fastbin._kernels.digests import digest
 from fastbin._store.history import History
 from fastbin._store.naming import header_bytes, tensor_names
@@ -41,7 +41,7 @@ class Inventory:
         places, found, files = places[records], self.status[places[records]], history.files
         sized = found["size"] == files["bytes"][records]
         timed = sized & (found["mtime"] == files["mtimes"][records])
-        # Without a digest to settle doubts, as in the first release's records, size and mtime have to do.
+        # Without a digest to verify them by, as in the first release's records, size and mtime have to do.
         undigested = files["row_bytes"][records] == 0
         stamped = timed & (undigested | (found["ctime"] == files["ctimes"][records]))
 
@@ -66,8 +66,8 @@ class Inventory:
         ours, sure = self.sized[places], self.stamped[places]
         if intact:
             sure &= self.history.trusted[self.records[places]]
-        doubtful = ours & ~sure & self.has_digest(places)
-        ours[doubtful] = self.digests_agree(places[doubtful])
+        unverified = ours & ~sure & self.has_digest(places)
+        ours[unverified] = self.digests_agree(places[unverified])
         return ours
 
     def digests_agree(self, places: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fastbin._kernels.files import Files
-from fastbin._sources.reader import Label
+from fastbin._sources.sample import Label
 from fastbin._store.naming import Packing
 from fastbin._system.files import opened
 from fastbin._system.threads import map_pieces

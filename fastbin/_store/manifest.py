@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError, explained
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError, explained
 from fastbin._recipe import stored
 from fastbin._recipe.recipe import Recipe, libraries_of
 from fastbin._sources import KINDS, OPTIONS, Source
+from fastbin._sources.sample import REGIONS
 from fastbin._store.naming import Packing
 from fastbin._system.files import write_atomically
 from fastbin._version import __version__
@@ -18,10 +19,6 @@ from fastbin._version import __version__
 FORMAT = 2
 HIDDEN = ".fastbin"
 _KEYS = ("format", "shape", "dtype", "recipe", "source", "packing", "limit", "libraries", "notes")
-# All that format 1 can say. It never changes.
-_FIRST_KINDS = ("folder", "tree", "image-folder", "list", "annotations", "veri", "cifar10")
-_FIRST_PACKING = ("batch_size", "last_batch", "names", "format", "label_folder")
-_FIRST_NAMES = ("stem", "path", "index")
 
 
 class DamagedManifestError(RefusedError):
@@ -84,20 +81,13 @@ def installed_libraries() -> dict[str, str]:
 
 
 def manifest_bytes(manifest: Manifest) -> bytes:
-    """In the lowest format that can say the job."""
-    recipe, source, unset = stored.to_table(manifest.recipe), asdict(manifest.source), asdict(Packing())
-    packing = {key: v for key, v in asdict(manifest.packing).items() if key in _FIRST_PACKING or v != unset[key]}
-    if not source["options"]:
-        del source["options"]
-    first = recipe["version"] == 1 and source["kind"] in _FIRST_KINDS and "options" not in source
-    first = first and len(packing) == len(_FIRST_PACKING) and packing["names"] in _FIRST_NAMES
     table = {
-        "format": 1 if first else 2,
+        "format": FORMAT,
         "shape": manifest.recipe.shape,
         "dtype": manifest.recipe.dtype,
-        "recipe": recipe,
-        "source": source,
-        "packing": packing,
+        "recipe": stored.to_table(manifest.recipe),
+        "source": asdict(manifest.source),
+        "packing": asdict(manifest.packing),
         "limit": manifest.limit,
         "libraries": manifest.libraries,
         "notes": manifest.notes,
@@ -123,11 +113,10 @@ def read_manifest(folder: Path) -> Manifest | None:
     try:
         return _manifest(json.loads(content))
     except checks.UnknownError as error:
-        cause = str(error).partition(";")[0]
-        raise RefusedError(f"{path} is from a newer fastbin ({cause}); upgrade to use this folder") from None
+        raise RefusedError(f"{path} is from a newer fastbin ({error.cause})", "upgrade to use this folder") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedManifestError(
-            f"{path} is damaged ({type(error).__name__}: {error}); convert again with --overwrite"
+            f"{path} is damaged ({type(error).__name__}: {error})", "convert again with --overwrite"
         ) from None
 
 
@@ -140,7 +129,7 @@ def _manifest(table: dict[str, Any]) -> Manifest:
         checks.known_keys(table[part].keys(), [each.name for each in fields(kind)])
     source, packing = Source(**table["source"]), Packing(**table["packing"])
     checks.choice("kind", source.kind, KINDS)
-    checks.known_keys(source.options.keys(), OPTIONS)
+    checks.known_keys(source.options.keys(), [*OPTIONS, *REGIONS])
     if source.kind in ("cifar10", "cifar100"):
         checks.choice("the split", source.detail, ("test", "train"))
     notes = dict(table.get("notes", {}))

@@ -5,8 +5,8 @@ import re
 import string
 from collections.abc import Iterable, Iterator
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
 from fastbin._sources import Reader
 from fastbin._steps.tiles import TILE_FIELDS
 
@@ -20,13 +20,13 @@ def fields_of(pattern: str) -> set[str]:
     try:
         parts = [part[1:] for part in string.Formatter().parse(pattern) if part[1] is not None]
     except ValueError as error:
-        raise RefusedError(f"the name pattern {pattern!r} cannot be read ({error}); {_EXAMPLE}") from None
+        raise RefusedError(f"the name pattern {pattern!r} cannot be read ({error})", _EXAMPLE) from None
     if not parts or re.search("[/\0]", pattern):
-        raise RefusedError(f"the name pattern {pattern!r} needs a field, and can hold no slash; {_EXAMPLE}")
+        raise RefusedError(f"the name pattern {pattern!r} needs a field, and can hold no slash", _EXAMPLE)
     for field, form, conversion in parts:
         checks.choice(f"a field of {pattern!r}", field, (*COUNTERS, *_TEXTS, *TILE_FIELDS))
         if conversion or not re.fullmatch("s?" if field in _TEXTS else "(0[0-9]{1,2})?d?", form or ""):
-            raise RefusedError(f"the name pattern {pattern!r} can only pad numbers with zeros; {_EXAMPLE}")
+            raise RefusedError(f"the name pattern {pattern!r} can only pad numbers with zeros", _EXAMPLE)
     return {str(part[0]) for part in parts}
 
 
@@ -48,7 +48,7 @@ def _column(field: str, reader: Reader, count: int) -> Iterable[int | str]:
         return (name.rpartition("/")[2] for name in reader.names)
     if field in _TEXTS:
         return stems(reader.names, field == "path")
-    raise RefusedError(f"{{{field}}} is a field of tiles, and this recipe makes none; take it out of --names")
+    raise RefusedError(f"{{{field}}} is a field of tiles, and this recipe makes none", "take it out of --names")
 
 
 def stems(paths: list[str], with_folders: bool) -> Iterator[str]:

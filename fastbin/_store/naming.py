@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fastbin import _checks as checks
-from fastbin._columns import spans
-from fastbin._errors import RefusedError
-from fastbin._limits import MAX_BATCH
+from fastbin._base import checks
+from fastbin._base.columns import spans
+from fastbin._base.errors import RefusedError
+from fastbin._base.limits import MAX_BATCH
 from fastbin._sources import Reader
 from fastbin._store.name_patterns import COUNTERS, fields_of, names_from, stems
 
@@ -40,19 +40,19 @@ class Packing:
             fields_of(self.names)
             if is_tensor_name(self.names):
                 raise RefusedError(
-                    f"the name pattern {self.names!r} gets its suffix from --format; "
-                    f"end it before the dot, and give --format {self.names[-3:].lower()}"
+                    f"the name pattern {self.names!r} gets its suffix from --format",
+                    f"end it before the dot, and give --format {self.names[-3:].lower()}",
                 )
         if self.batch_axis and self.format != "npy":
             raise RefusedError("only a .npy file has a shape, so --batch-axis goes with --format npy")
         if self.batch_size is not None:
             checks.count("batch_size", self.batch_size)
             if self.batch_size > MAX_BATCH:
-                raise RefusedError(f"batch_size is {self.batch_size}; the limit is {MAX_BATCH:,}")
+                raise RefusedError(f"batch_size is {self.batch_size}", f"the limit is {MAX_BATCH:,}")
             if not self.numbered:
                 raise RefusedError(
-                    f"batch files are numbered, so names cannot be {self.names!r}; "
-                    "leave it out, or give a pattern such as batch_{index:04d}"
+                    f"batch files are numbered, so names cannot be {self.names!r}",
+                    "leave it out, or give a pattern such as batch_{index:04d}",
                 )
 
     @functools.cached_property
@@ -126,8 +126,8 @@ def file_names(reader: Reader, packing: Packing) -> list[str]:
     for index, name in enumerate(names):
         if len(name) > _NAME_MAX // 4 and len(os.fsencode(name)) > _NAME_MAX:
             raise RefusedError(
-                f"{reader.describe(index)}: its tensor's name would exceed {_NAME_MAX} bytes; "
-                "shorten the name, or use `fastbin convert --names index`"
+                f"{reader.describe(index)}: its tensor's name would exceed {_NAME_MAX} bytes",
+                "shorten the name, or use `fastbin convert --names index`",
             )
     return names
 
@@ -140,5 +140,5 @@ def _collision(reader: Reader, names: list[str], packing: Packing) -> RefusedErr
     way = "path" if apart and packing.names == "stem" else "index"
     fix = f"rename one, or use `fastbin convert --names {way}`" if packing.names in NAMES else "add {index} to --names"
     return RefusedError(
-        f"{reader.describe(other)} and {reader.describe(index)} would both be written as {names[index]}; {fix}"
+        f"{reader.describe(other)} and {reader.describe(index)} would both be written as {names[index]}", f"{fix}"
     )

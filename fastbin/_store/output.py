@@ -1,48 +1,83 @@
-"""A tensor folder as arrays, for users."""
+"""A folder of tensors or of results as arrays, for users."""
 
-import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 
-from fastbin._errors import RefusedError
+from fastbin._base import checks
+from fastbin._base.checks import PathLike
+from fastbin._base.errors import RefusedError
+from fastbin._base.text import natural_order
 from fastbin._recipe.recipe import Recipe
-from fastbin._store.record import open_record
+from fastbin._sources.sample import Label, Sample
+from fastbin._store.manifest import HIDDEN
+from fastbin._store.recorded import RESULTS_FILE, RecordedFolder, open_record
+from fastbin._store.result_arrays import guess_dtype
+from fastbin._store.results import ResultFolder
 
 
 class Output(Mapping[str, np.ndarray]):
-    """File name to read-only array, in natural order. Files are mapped when asked for, not loaded."""
+    """File name to read-only array, in natural order. Files are read when asked for; tensors are mapped."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._record = open_record(path)
-        if self._record.holds_results:
-            raise RefusedError(f"{path} holds results; give the folder of tensors")
+    def __init__(self, path: PathLike) -> None:
+        self._path = Path(checks.path("the folder", path))
+        self._results = ResultFolder(self._path) if (self._path / HIDDEN / RESULTS_FILE).exists() else None
+        self._tensors = self._results.inputs if self._results else open_record(path)
+        #: For each file: its input's name, and as a result also its input's stem and its output's number.
+        self._files: dict[str, tuple[str, str, int]] = {}
+        if self._results and self._results.record:
+            inputs = list(self._results.record.finished)
+            for name, stem in zip(inputs, self._results.stems_of(inputs), strict=True):
+                self._files |= {
+                    file: (name, stem, number) for number, file in self._results.names.get(stem, {}).items()
+                }
+        else:
+            self._files = {name: (name, "", 0) for name in self._recorded().names}
+        self._guessed: dict[int, str] = {}
+
+    def _recorded(self) -> RecordedFolder:
+        if self._tensors is None:
+            raise RefusedError(f"fastbin did not make the inputs of {self._path}", "it knows only their results")
+        return self._tensors
+
+    def _samples(self, name: str) -> list[Sample]:
+        return self._recorded().samples(self._files[name][0])
 
     @property
     def recipe(self) -> Recipe:
-        return self._record.recipe
+        return self._recorded().recipe
 
     def sources(self, name: str) -> list[str]:
         """The images in a file. A padded batch has fewer than it has rows."""
-        return [image.name for image in self._record.images(name)]
+        return [sample.name for sample in self._samples(name)]
 
-    def labels(self, name: str) -> list[int | str]:
+    def labels(self, name: str) -> list[Label]:
         """The labels of a file's images; empty if the source has none."""
-        return [image.label for image in self._record.images(name) if image.label is not None]
+        return [sample.label for sample in self._samples(name) if sample.label is not None]
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._record.array(name)
+        _, stem, number = self._files[name]
+        results = self._results
+        if results is None:
+            return self._recorded().array(name)
+        if number not in self._guessed:
+            paths = (results.file(each, number) for each in results.names if number in results.names[each])
+            self._guessed[number] = results.known_dtype(stem, number) or guess_dtype(paths)
+        array = results.read(stem, number, self._guessed[number])
+        array.flags.writeable = False
+        return array
 
     def __contains__(self, name: object) -> bool:
-        return name in self._record.files
+        return name in self._files
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._record.files)
+        return iter(sorted(self._files, key=natural_order))
 
     def __len__(self) -> int:
-        return len(self._record.files)
+        return len(self._files)
 
 
-def open_output(path: str | os.PathLike[str]) -> Output:
-    """The tensors that fastbin wrote into a folder."""
+def open_output(path: PathLike) -> Output:
+    """The tensors, or the model's results, that fastbin wrote into a folder."""
     return Output(path)

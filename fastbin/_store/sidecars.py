@@ -11,17 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbin import _checks as checks
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
+from fastbin._options.output import SideFileOptions
 from fastbin._recipe.aipp import aipp_lines
-from fastbin._recipe.recipe import Recipe, function_of, is_tiled
+from fastbin._recipe.recipe import Recipe, function_of
 from fastbin._sources import Reader
-from fastbin._steps.geometry import fixed_size, mapping
-from fastbin._steps.tiles import split_tile_name
+from fastbin._sources.sample import Sample
+from fastbin._steps.geometry import fixed_size
 from fastbin._store.naming import Packing
 from fastbin._system.files import is_stream
 
-_Path = str | os.PathLike[str]
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 
@@ -39,6 +38,9 @@ class Contents(NamedTuple):
 
     def path(self, name: str) -> str:
         return self.folder + name if self.folder.endswith("/") else f"{self.folder}/{name}"
+
+    def sample(self, index: int) -> Sample:
+        return self.reader.sample(index, self.sizes[index].tolist())
 
     def label_texts(self) -> list[str]:
         return [str(label) for label in self.reader.labels or ()]
@@ -73,7 +75,7 @@ def info(contents: Contents) -> Iterator[str]:
     steps = contents.recipe.steps
     fixed = fixed_size(steps)
     for index, (name, images) in enumerate(contents.by_name()):
-        width, height = fixed or mapping(steps, *contents.sizes[images[0]].tolist()).size
+        width, height = fixed or contents.sample(images[0]).geometry(steps).size
         yield f"{index} {contents.path(name)} {width} {height}"
 
 
@@ -94,15 +96,13 @@ def batch_labels(contents: Contents) -> Iterator[str]:
 
 
 def geometry(contents: Contents) -> Iterator[str]:
-    steps, tiled = contents.recipe.steps, is_tiled(contents.recipe)
     for name, images in contents.by_name():
         for slot, index in enumerate(images):
-            (image, tile), (width, height) = (
-                split_tile_name(steps, contents.reader.names[index]),
-                contents.sizes[index].tolist(),
-            )
-            row = {"file": name, "slot": slot, "image": image, "image_width": width, "image_height": height}
-            yield json.dumps(row | ({"tile": tile} if tiled else {}) | asdict(mapping(steps, width, height, tile)))
+            sample = contents.sample(index)
+            width, height = contents.sizes[index].tolist()
+            row = {"file": name, "slot": slot, "image": sample.image, "image_width": width, "image_height": height}
+            row |= {} if sample.tile is None else {"tile": sample.tile}
+            yield json.dumps(row | asdict(sample.geometry(contents.recipe.steps)))
 
 
 def vehicle_ids(contents: Contents) -> Iterator[str]:
@@ -124,34 +124,34 @@ def aipp(contents: Contents) -> Iterator[str]:
     return aipp_lines(contents.recipe)
 
 
+# The keys are stored in manifests.
 LINES: dict[str, Callable[[Contents], Iterator[str]]] = {
-    lines.__name__: lines for lines in (info, paths, named_labels, batch_labels, geometry, vehicle_ids, aipp)
+    "info": info,
+    "paths": paths,
+    "named_labels": named_labels,
+    "batch_labels": batch_labels,
+    "geometry": geometry,
+    "vehicle_ids": vehicle_ids,
+    "aipp": aipp,
 }
 LABELLED = ("named_labels", "batch_labels")
 
 
-def asked_sidecars(
-    recipe: Recipe,
-    *,
-    info_file: _Path | None = None,
-    label_file: _Path | None = None,
-    labels_only: bool = False,
-    list_file: _Path | None = None,
-    geometry_file: _Path | None = None,
-    aipp_config: _Path | None = None,
-) -> tuple[Sidecar, ...]:
-    """From the side-file flags."""
-    checks.flag("labels_only", labels_only)
-    if labels_only and label_file is None:
-        raise RefusedError("--labels-only says how the label file is written; name it with --label-file FILE")
-    if geometry_file is not None and function_of(recipe):
-        raise RefusedError("only the function knows where it puts the image; leave out --geometry-file")
-    if aipp_config is not None:
-        _check_aipp(recipe, Path(aipp_config))
-    asked = {"info": info_file, "batch_labels" if labels_only else "named_labels": label_file, "paths": list_file}
-    asked |= {"geometry": geometry_file, "aipp": aipp_config}
-    paths = {kind: checks.path("a side file", path) for kind, path in asked.items() if path is not None}
-    return tuple(Sidecar(Path(path), kind) for kind, path in paths.items())
+def asked_sidecars(recipe: Recipe, options: SideFileOptions) -> tuple[Sidecar, ...]:
+    if options.labels_only and options.label_file is None:
+        raise RefusedError("--labels-only says how the label file is written", "name it with --label-file FILE")
+    if options.geometry_file is not None and function_of(recipe):
+        raise RefusedError("only the function knows where it puts the image", "leave out --geometry-file")
+    if options.aipp_config is not None:
+        _check_aipp(recipe, Path(options.aipp_config))
+    asked = {
+        "info": options.info_file,
+        "batch_labels" if options.labels_only else "named_labels": options.label_file,
+        "paths": options.list_file,
+        "geometry": options.geometry_file,
+        "aipp": options.aipp_config,
+    }
+    return tuple(Sidecar(Path(path), kind) for kind, path in asked.items() if path is not None)
 
 
 def _check_aipp(recipe: Recipe, path: Path) -> None:
@@ -161,4 +161,4 @@ def _check_aipp(recipe: Recipe, path: Path) -> None:
         with open(path, "rb") as file:
             found = file.read(len(opening))
         if any(found) and found != opening:
-            raise RefusedError(f"{path} is not fastbin's, and --aipp-config would write over it; give a new name")
+            raise RefusedError(f"{path} is not fastbin's, and --aipp-config would write over it", "give a new name")

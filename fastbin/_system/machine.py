@@ -9,7 +9,7 @@ import time
 import zlib
 from pathlib import Path
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 
 _THREAD_ADDRESS_BYTES = 256 << 20
 _MOST_THREADS = 4096
@@ -17,7 +17,7 @@ _MOST_THREADS = 4096
 
 def require_linux() -> None:
     if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
-        raise RefusedError("converting needs Linux on x86-64 or aarch64; on Windows, use WSL")
+        raise RefusedError("converting needs Linux on x86-64 or aarch64", "on Windows, use WSL")
 
 
 @functools.cache

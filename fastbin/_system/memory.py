@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._system.machine import usable_memory
 
 _HUGE_PAGE = 2 << 20
@@ -47,7 +47,7 @@ class MemoryBudget:
 def memory_budget() -> MemoryBudget:
     if setting := os.environ.get("FASTBIN_MEMORY_MB"):
         if not setting.isdecimal() or not int(setting):
-            raise RefusedError(f"FASTBIN_MEMORY_MB is {setting!r}; set it to a number of megabytes, such as 2000")
+            raise RefusedError(f"FASTBIN_MEMORY_MB is {setting!r}", "set it to a number of megabytes, such as 2000")
         return MemoryBudget(int(setting) * 10**6)
     return MemoryBudget(usable_memory() // 4)
 

@@ -1,13 +1,14 @@
 """Threads that leave the calling one free for progress and for Ctrl-C."""
 
-import contextlib
+import collections
+import functools
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from fastbin._errors import FastbinError
+from fastbin._base.errors import FastbinError
 from fastbin._system.machine import usable_cpus
 
 _T = TypeVar("_T")
@@ -23,40 +24,53 @@ def _leave_signals_to_main_thread() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGCHLD})
 
 
-class _NoThreadError(FastbinError):
-    pass
-
-
-class Pool(ThreadPoolExecutor):
+class Pool(Executor):
     """Makes do with fewer threads if no more can start."""
 
     def __init__(self, threads: int) -> None:
-        super().__init__(threads, "fastbin", _leave_signals_to_main_thread)
+        self._executor = ThreadPoolExecutor(threads, "fastbin", _leave_signals_to_main_thread)
+        self._waiting: dict[Future[Any], Callable[[], Any]] = {}
+        self._has_thread = False
 
-    def _adjust_thread_count(self) -> None:
+    def submit(self, work: Callable[..., _R], /, *args: Any, **keywords: Any) -> Future[_R]:
+        # A future of our own: the executor queues the work before it starts a thread, and then returns none.
+        future = Future[_R]()
+        self._waiting[future] = functools.partial(work, *args, **keywords)
         try:
-            super()._adjust_thread_count()
-        except RuntimeError:
-            if not self._threads:
-                self._work_queue.get_nowait()  # Or a thread that starts later would do it.
-                raise _NoThreadError(
-                    "no thread can start; raise the limit on processes or memory (ulimit -u, -v)"
-                ) from None
-            self._max_workers = len(self._threads)
+            self._executor.submit(self._settle, future)
+            self._has_thread = True
+        except RuntimeError as error:
+            if "shutdown" in str(error):
+                raise
+            if not self._has_thread:
+                self._without_thread(future)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        for future in list(self._waiting) if cancel_futures else ():
+            future.cancel()
+        self._executor.shutdown(wait)
+
+    def _settle(self, future: Future[Any]) -> None:
+        work = self._waiting.pop(future, None)
+        if work and future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+    def _without_thread(self, future: Future[Any]) -> None:
+        del self._waiting[future]
+        raise FastbinError("no thread can start", "raise the limit on processes or memory (ulimit -u, -v)") from None
 
 
 class OptionalPool(Pool):
     """For work that never waits for whoever submits it. If no thread at all can start, that one does it."""
 
-    def submit(self, work: Callable[..., _R], /, *args: Any, **keywords: Any) -> Future[_R]:
-        with contextlib.suppress(_NoThreadError):
-            return super().submit(work, *args, **keywords)
-        future = Future[_R]()
-        try:
-            future.set_result(work(*args, **keywords))
-        except Exception as error:
-            future.set_exception(error)
-        return future
+    def _without_thread(self, future: Future[Any]) -> None:
+        self._settle(future)
+        if isinstance(interrupt := future.exception(), KeyboardInterrupt):
+            raise interrupt
 
 
 def run_threads(work: Callable[[], None], threads: int, stop: Callable[[], None], tick: Callable[[], None]) -> None:
@@ -84,5 +98,23 @@ def map_pieces(work: Callable[[Sequence[_T]], _R], items: Sequence[_T], size: in
     size = size or _PIECE_ITEMS
     if len(items) <= size:
         return [work(items)]
-    with OptionalPool(usable_cpus()) as pool:
-        return list(pool.map(work, (items[start : start + size] for start in range(0, len(items), size))))
+    return list(in_order(work, (items[start : start + size] for start in range(0, len(items), size)), usable_cpus()))
+
+
+def in_order(work: Callable[[_T], _R], tasks: Iterable[_T], threads: int) -> Iterator[_R]:
+    """As `Executor.map`, which however would start every task at once and keep all results."""
+    pool = OptionalPool(threads)
+    pending = collections.deque[Future[_R]]()
+    interrupted = False
+    try:
+        for task in tasks:
+            pending.append(pool.submit(work, task))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except (KeyboardInterrupt, GeneratorExit):
+        interrupted = True
+        raise
+    finally:
+        pool.shutdown(wait=not interrupted, cancel_futures=True)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fastbin._errors import FastbinError, RefusedError
+from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._base.text import natural_order
 from fastbin._recover.names import between_folders, old_names
+from fastbin._store.foreign import mapped_npy
 from fastbin._store.naming import tensor_names
-from fastbin._store.record import Record, open_record
-from fastbin._text import natural_order
+from fastbin._store.recorded import RecordedFolder, open_record
 from fastbin._verify.differences import describe
 from fastbin._verify.findings import Findings, spread
 
@@ -19,13 +20,13 @@ def compare(
     path: Path, other: Path, images: str | None, sample: int | None, progress: Callable[[int, int], None]
 ) -> Findings:
     record = open_record(path)
-    folder, manifest = record.folder, record.manifest
+    folder, manifest = record.path, record.manifest
     if not other.is_dir():
-        raise RefusedError(f"{other} is not a folder; give the one with your script's files")
+        raise RefusedError(f"{other} is not a folder", "give the one with your script's files")
     if (other / folder.name).is_dir() and manifest.packing.label_folder:
         other /= folder.name
     if other.samefile(folder):
-        raise RefusedError(f"{other} is the folder under test; give the one with your script's files")
+        raise RefusedError(f"{other} is the folder under test", "give the one with your script's files")
     findings = Findings()
     pairs = _pairs(folder, other, findings, record)
     labels = manifest.packing.label_folder
@@ -43,7 +44,7 @@ def compare(
         except (OSError, ValueError, EOFError, FastbinError) as error:
             detail = f"cannot be compared with {theirs} ({error})"
         findings.note(("differs", ours, detail) if detail else None)
-        if detail and ours.parent == folder and ours.name in record.files:
+        if detail and ours.parent == folder and ours.name in record:
             differing.append((ours.name, theirs))
         progress(done, len(chosen))
     if differing:
@@ -53,11 +54,13 @@ def compare(
     return findings
 
 
-def _pairs(folder: Path, other: Path, findings: Findings, record: Record | None = None) -> list[tuple[Path, Path]]:
+def _pairs(
+    folder: Path, other: Path, findings: Findings, record: RecordedFolder | None = None
+) -> list[tuple[Path, Path]]:
     ours, theirs = sorted(tensor_names(folder), key=natural_order), old_names(other)
     images = None
     if record and not record.packing.batch_size:
-        images = [record.images(name)[0].name if name in record.files else name for name in ours]
+        images = [record.samples(name)[0].name if name in record else name for name in ours]
     partners = between_folders(ours, theirs, images)
     for index, name in enumerate(ours):
         if index not in partners:
@@ -67,11 +70,11 @@ def _pairs(folder: Path, other: Path, findings: Findings, record: Record | None 
     return [(folder / ours[index], other / name) for index, name in sorted(partners.items())]
 
 
-def _difference(ours: Path, theirs: Path, record: Record | None) -> str | None:
+def _difference(ours: Path, theirs: Path, record: RecordedFolder | None) -> str | None:
     if ours.suffix == theirs.suffix and filecmp.cmp(ours, theirs, shallow=False):
         return None
-    if record is None or ours.name not in record.files:
+    if record is None or ours.name not in record:
         return f"its bytes are not those of {theirs}"
     tensor = np.asarray(record.array(ours.name))
-    content = np.load(theirs).tobytes() if theirs.suffix.lower() == ".npy" else theirs.read_bytes()
+    content = mapped_npy(theirs).tobytes() if theirs.suffix.lower() == ".npy" else theirs.read_bytes()
     return None if content == tensor.tobytes() else describe(tensor, content, str(theirs), ours=True)

@@ -3,32 +3,39 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fastbin._errors import FastbinError
-from fastbin._recipe.recipe import function_of, is_tiled
+from fastbin._base.errors import FastbinError
+from fastbin._recipe.recipe import function_of
 from fastbin._recover.diagnosis import notes
 from fastbin._recover.forms import Hints
 from fastbin._recover.recovery import from_samples
-from fastbin._recover.samples import Pair, Sample
+from fastbin._recover.samples import Example, Pair
 from fastbin._recover.wording import differences
 from fastbin._sources import open_source
-from fastbin._store.record import Record
+from fastbin._sources.sample import Sampling
+from fastbin._store.recorded import RecordedFolder
 from fastbin._verify.findings import spread
 
 _MOST_FILES, _PROOF_PAIRS = 500, 8
 
 
-def likely_cause(record: Record, differing: Sequence[tuple[str, Path]], images: str | None) -> str | None:
+def likely_cause(record: RecordedFolder, differing: Sequence[tuple[str, Path]], images: str | None) -> str | None:
     """`differing` are the folder's files with their partners. None for a recipe that recovery does not cover."""
     recipe = record.recipe
-    if function_of(recipe) or is_tiled(recipe) or recipe.scale or recipe.pixel_format or recipe.decoder == "mask":
+    if (
+        function_of(recipe)
+        or record.sampling != Sampling()
+        or recipe.scale
+        or recipe.pixel_format
+        or recipe.decoder == "mask"
+    ):
         return None
     try:
         reader = open_source(record.manifest.source.found_again(images))
         places = {name: index for index, name in enumerate(reader.names)}
         samples = [
-            Sample(reader, Pair(places[image.name], theirs, slot, record.packing.slots(len(members))))
+            Example(reader, Pair(places[image.name], theirs, slot, record.packing.slots(len(members))))
             for name, theirs in spread(list(differing), _MOST_FILES)
-            for members in [record.images(name)]
+            for members in [record.samples(name)]
             for slot, image in enumerate(members)
             if image.name in places
         ]

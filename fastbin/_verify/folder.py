@@ -13,18 +13,19 @@ from typing import IO
 import numpy as np
 import torch
 
-from fastbin._engine.function import function_input
-from fastbin._errors import SHORTAGES, FastbinError, ImageError
+from fastbin._base.errors import SHORTAGES, FastbinError, ImageError
+from fastbin._base.user_code import check_code
+from fastbin._loading.function import function_input
 from fastbin._recipe.recipe import function_of
 from fastbin._sources import open_source
-from fastbin._sources.tiles import TileReader, as_samples
+from fastbin._sources.regions import RegionReader, as_samples
+from fastbin._sources.sample import WHOLE, Region
 from fastbin._steps.geometry import walk
 from fastbin._store.naming import file_names, tensor_names
-from fastbin._store.record import Record
+from fastbin._store.recorded import RecordedFolder
 from fastbin._system.machine import affordable_threads
 from fastbin._system.memory import memory_budget
-from fastbin._system.threads import OptionalPool
-from fastbin._user_code import check_code
+from fastbin._system.threads import in_order
 from fastbin._verify.differences import describe
 from fastbin._verify.findings import Findings, spread
 from fastbin._verify.reference import called, open_image, reference
@@ -35,11 +36,12 @@ _BYTES_PER_SOURCE_PIXEL, _BYTES_PER_PIXEL = 16, 96
 
 
 def verify(
-    record: Record, images: str | None, sample: int | None, workers: int, progress: Callable[[int, int], None]
+    record: RecordedFolder, images: str | None, sample: int | None, workers: int, progress: Callable[[int, int], None]
 ) -> Findings:
     check = _Check(record, images)
     reader, limit = check.reader, check.limit
-    findings = Findings(limit=int(reader.places[limit]) if limit and isinstance(reader, TileReader) else limit)
+    cut = limit and isinstance(reader, RegionReader) and len(np.unique(reader.places[:limit]))
+    findings = Findings(limit=cut or limit)
     for folder in filter(None, (check.folder, check.labels)):
         there = set(tensor_names(folder))
         for name in check.names[: check.expected]:
@@ -51,13 +53,10 @@ def verify(
     chosen = reader.in_reading_order(spread(files, sample), record.packing.per_file)
     findings.unsampled = len(files) - len(chosen)
     torch.set_num_threads(1)
-    pool = OptionalPool(affordable_threads(workers))
-    try:
-        for done, (file, problem) in enumerate(zip(chosen, pool.map(check.problem, chosen), strict=True), 1):
-            findings.note(problem and (problem[0], check.folder / check.names[file], problem[1]))
-            progress(done, len(chosen))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    problems = in_order(check.problem, chosen, affordable_threads(workers))
+    for done, (file, problem) in enumerate(zip(chosen, problems, strict=True), 1):
+        findings.note(problem and (problem[0], check.folder / check.names[file], problem[1]))
+        progress(done, len(chosen))
     for file in sorted(set(files).difference(chosen)):
         if size_problem := check.size_problem(file):
             findings.add("wrong size", check.folder / check.names[file], size_problem)
@@ -74,8 +73,8 @@ def _raise_if_short(error: Exception) -> None:
 
 
 class _Check:
-    def __init__(self, record: Record, images: str | None) -> None:
-        self._record, self.folder, manifest = record, record.folder, record.manifest
+    def __init__(self, record: RecordedFolder, images: str | None) -> None:
+        self._record, self.folder, manifest = record, record.path, record.manifest
         self._recipe, self._packing = manifest.recipe, manifest.packing
         self._images = open_source(manifest.source.found_again(images))
         self.reader, self._function = as_samples(self._images, self._recipe), function_of(self._recipe)
@@ -94,20 +93,29 @@ class _Check:
         )
 
     def _tensor(self, index: int) -> np.ndarray:
-        if not isinstance(self.reader, TileReader):
+        if not isinstance(self.reader, RegionReader):
             return self._reference(index)
-        image = int(self.reader.places[index])
-        tiles, listed = self._tiles_of(image), self.reader.starts[image + 1] - self.reader.starts[image]
-        if len(tiles) != listed:
-            raise ValueError(f"it has {len(tiles)} tiles, not {listed}")
-        return tiles[self.reader.tile(index)]
+        sample = self.reader.sample(index)
+        tensor = self._tiles_of(int(self.reader.places[index]), sample.region)
+        if sample.tile is None:
+            return tensor
+        last = index + 1 == len(self.reader.names) or not self.reader.sample(index + 1).tile
+        if sample.tile >= len(tensor) or last != (sample.tile + 1 == len(tensor)):
+            raise ValueError(f"it has {len(tensor)} tiles, unlike the listing")
+        return tensor[sample.tile]
 
-    def _reference(self, index: int) -> np.ndarray:
+    def _reference(self, index: int, region: Region = WHOLE) -> np.ndarray:
         if self._function and self._function.takes == "path":
             with function_input(self._images, index, "path") as path:
                 return called(self._recipe, path)
         with self._images.open(index) as file:
-            return reference(self._recipe, open_image(file, self._recipe.decoder))
+            image = open_image(file, self._recipe.decoder)
+            if region != WHOLE and isinstance(image, np.ndarray):
+                left, top, right, bottom = region.window((image.shape[1], image.shape[0]))
+                image = image[top:bottom, left:right].copy()
+            elif region != WHOLE and not isinstance(image, np.ndarray):
+                image = image.crop(region.window(image.size))
+            return reference(self._recipe, image)
 
     def _memory(self, file: int) -> int:
         """What the reference needs for the file's most demanding image, going by their headers."""

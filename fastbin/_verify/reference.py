@@ -9,11 +9,16 @@ import torch
 from PIL import Image
 from torchvision.transforms import InterpolationMode, functional, v2
 
+from fastbin._base.user_code import call, import_object
 from fastbin._recipe.recipe import Recipe, function_of, installed_pillow_order
-from fastbin._recipe.steps import Crop, Flip, Grey, Pad, Resize, Step, Tiles, ValueStep, Warp
+from fastbin._steps.framing import Crop, Flip, Pad
+from fastbin._steps.grey import Grey
+from fastbin._steps.normalize import ValueStep
+from fastbin._steps.resize import Resize
 from fastbin._steps.spec import Size
-from fastbin._steps.step import unknown_step
-from fastbin._user_code import call, import_object
+from fastbin._steps.step import Step, unknown_step
+from fastbin._steps.tiles import Tiles
+from fastbin._steps.warp import Warp
 from fastbin._verify import reference_sizes as sizes
 from fastbin._verify.reference_values import in_dtype, stored, values
 

@@ -6,8 +6,8 @@ import torch
 from torchvision.transforms import functional, v2
 
 from fastbin._recipe.recipe import Recipe
-from fastbin._recipe.steps import Arithmetic, Cast, Normalize, ValueStep, triple
-from fastbin._steps.step import unknown_step
+from fastbin._steps.normalize import Arithmetic, Cast, Normalize, ValueStep
+from fastbin._steps.step import triple, unknown_step
 
 
 def values(tensor: torch.Tensor, step: ValueStep) -> torch.Tensor:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from fastbin._errors import RefusedError
-from fastbin._text import show_shape
+from fastbin._base.errors import RefusedError
+from fastbin._base.text import show_shape
 from fastbin.export._describe import indented_list
 from fastbin.export._state_dicts import Candidate, Tensors, candidates
 from fastbin.export._weight_files import RESAVE, read_weight_file
@@ -69,7 +69,7 @@ def read_checkpoint(
     rivals = [one for one in found if fit(one) == best]
     if best[0] and not all(_same(one.tensors, chosen.tensors) for one in rivals):
         choices = indented_list("choices", [f"--state_dict {shlex.quote(one.label)}" for one in rivals])
-        raise RefusedError(f"{path} holds several sets of weights that fit the model equally. Choose one\n{choices}")
+        raise RefusedError(f"{path} holds several sets of weights that fit the model equally", f"Choose one\n{choices}")
     place = "at the top" if chosen.label == "." else f"under {chosen.label!r}"
     note = ", ".join((f"Taking the weights {place} of {path}", *chosen.changes))
     return Checkpoint(path, chosen.tensors, (note,) if chosen.label != "." or chosen.changes else ())
@@ -93,5 +93,5 @@ def _labelled(path: Path, found: list[Candidate], label: str) -> list[Candidate]
     below = [one for one in found if f"{one.label}.".startswith(f"{label.removesuffix('.')}.")]
     if not below:
         labels = indented_list("it has", list(dict.fromkeys(one.label for one in found)))
-        raise RefusedError(f"{path} has no weights under {label!r}. Correct --state_dict\n{labels}")
+        raise RefusedError(f"{path} has no weights under {label!r}", f"Correct --state_dict\n{labels}")
     return [one for one in below if one.label == label] if below[0].label == label else below

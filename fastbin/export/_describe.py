@@ -1,4 +1,4 @@
-"""Short text for long lists and other libraries' errors, as messages show them."""
+"""Short text for long lists, as messages show them."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,3 @@ def indented_list(title: str, items: Sequence[str]) -> str:
     if len(items) > LONGEST_LIST:
         lines.append(f"    ... and {len(items) - LONGEST_LIST} more")
     return "\n".join(lines)
-
-
-def error_text(error: BaseException) -> str:
-    """The first line only: the exporter's errors go on to print the whole graph."""
-    lines = str(error).strip().splitlines()
-    return type(error).__name__ + (f": {lines[0][:400]}" if lines else "")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin.export._muting import STDOUT, muted
 from fastbin.export._plan import ExportPlan
 from fastbin.export._probe import Probe, flatten
@@ -32,7 +32,7 @@ class Attempt(NamedTuple):
 
 def check_opset(opset: int | None) -> None:
     if opset is not None and opset not in OPSETS:
-        raise RefusedError(f"--opset {opset} cannot be written. Give one from {OPSETS[0]} to {OPSETS[-1]}")
+        raise RefusedError(f"--opset {opset} cannot be written", f"Give one from {OPSETS[0]} to {OPSETS[-1]}")
 
 
 def attempts(asked: int | None) -> list[Attempt]:

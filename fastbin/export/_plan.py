@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fastbin._errors import RefusedError
-from fastbin._limits import MAX_BATCH
-from fastbin._text import show_shape
+from fastbin._base.errors import RefusedError
+from fastbin._base.limits import MAX_BATCH
+from fastbin._base.text import show_shape
 from fastbin.export._compare import Outputs, compare_tensors
 
 # The checks run the network on such an input, which takes many times its size.
@@ -37,7 +37,8 @@ class Input:
         if self.shape[0] > MAX_BATCH or size > MAX_INPUT_BYTES:
             raise RefusedError(
                 f"an input of {show_shape(self.shape)} passes the limit of {MAX_INPUT_BYTES >> 30} GiB or "
-                f"{MAX_BATCH:,} samples. Give a smaller batch or size"
+                f"{MAX_BATCH:,} samples",
+                "Give a smaller batch or size",
             )
 
     @property

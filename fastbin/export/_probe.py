@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fastbin._errors import RefusedError
-from fastbin._text import show_shape
-from fastbin.export._describe import error_text
+from fastbin._base.errors import RefusedError, error_text
+from fastbin._base.text import show_shape
 from fastbin.export._plan import DYNAMIC_BATCHES, ExportPlan, Input
 
 # Noise at one scale averages out in a deep network, which then gives every position the same score.
@@ -72,22 +71,22 @@ def _run(plan: ExportPlan, shapes: list[tuple[int, ...]]) -> Probe:
             advice += ". If the device converts the tensors first, as AIPP does, leave out --preset and --recipe"
         raise RefusedError(f"the model does not run on {given} ({error_text(error)}). {advice}") from error
     if not tensors:
-        raise RefusedError("the model returns no tensor. Make it return a tensor, or a tuple or dict of them")
+        raise RefusedError("the model returns no tensor", "Make it return a tensor, or a tuple or dict of them")
     numbered = tuple(f"output{number}" for number in range(1, len(tensors) + 1))
     names = plan.output_names or (numbered if len(tensors) > 1 else ("output",))
     if len(names) != len(tensors):
         raise RefusedError(
-            f"--output_names gives {len(names)} names and the model returns {len(tensors)}. Give one for each"
+            f"--output_names gives {len(names)} names and the model returns {len(tensors)}", "Give one for each"
         )
     input_names = [one.name for one in plan.inputs]
     if len({*input_names, *names}) < len(input_names) + len(names):
-        raise RefusedError(f"a name comes twice in {[*input_names, *names]}. Give each its own")
+        raise RefusedError(f"a name comes twice in {[*input_names, *names]}", "Give each its own")
     outputs = dict(zip(names, tensors, strict=True))
     for name, tensor in outputs.items():
         if not np.isfinite(tensor).all():
             raise RefusedError(
-                f"output {name!r} holds NaN or infinity in PyTorch. The weights are damaged or the training "
-                "diverged: give another checkpoint"
+                f"output {name!r} holds NaN or infinity in PyTorch",
+                "The weights are damaged or the training diverged: give another checkpoint",
             )
     return Probe(dict(zip(input_names, values, strict=True)), outputs)
 

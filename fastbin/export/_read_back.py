@@ -5,11 +5,11 @@ from pathlib import Path
 
 import onnx
 
-from fastbin._text import show_shape
+from fastbin._base.text import show_shape
+from fastbin._infer.runners.onnxruntime import open_session
 from fastbin.export._compare import MismatchError
 from fastbin.export._plan import ExportPlan
 from fastbin.export._probe import Probe
-from fastbin.export._runtime import open_session
 
 
 def check_interface(path: Path, plan: ExportPlan, opset: int, output_names: Sequence[str]) -> None:

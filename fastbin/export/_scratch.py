@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin._system.locks import is_locked, locked
 
 PREFIX = ".fastbin-export-"
@@ -31,7 +31,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
             stack.enter_context(locked(new / "lock"))
             new.rename(folder)
         except OSError as error:
-            raise RefusedError(f"cannot write in {parent}: {error.strerror}. Give another --save_path") from error
+            raise RefusedError(f"cannot write in {parent}: {error.strerror}", "Give another --save_path") from error
         yield folder
 
 

@@ -14,8 +14,7 @@ from unittest import mock
 import safetensors.torch
 import torch
 
-from fastbin._errors import RefusedError
-from fastbin.export._describe import error_text
+from fastbin._base.errors import RefusedError, error_text
 
 # Before it, `weights_only=True` lets a crafted file corrupt memory (CVE-2026-24747).
 FIRST_SAFE_TORCH = "2.10"  # torch's version compares as a version, not as text.
@@ -52,16 +51,16 @@ class _InertList:
 def read_weight_file(path: Path) -> object:
     if not path.is_file():
         cause = "is not a file" if path.exists() else "does not exist"
-        raise RefusedError(f"{path} {cause}. Give the checkpoint file with --weight_path")
+        raise RefusedError(f"{path} {cause}", "Give the checkpoint file with --weight_path")
     try:
         with path.open("rb") as file:
             start = file.read(64)
     except OSError as error:
-        raise RefusedError(f"{path} cannot be read: {error.strerror}. Check its permissions") from error
+        raise RefusedError(f"{path} cannot be read: {error.strerror}", "Check its permissions") from error
     if start.startswith(b"version https://git-lfs."):
         raise RefusedError(
-            f"{path} is a Git LFS pointer, not the weights. Run `git lfs install && git lfs pull` in its "
-            "repository, or download the file itself"
+            f"{path} is a Git LFS pointer, not the weights",
+            "Run `git lfs install && git lfs pull` in its repository, or download the file itself",
         )
     if path.suffix.lower() == ".safetensors":
         return _read_safetensors(path)
@@ -75,8 +74,8 @@ def read_weight_file(path: Path) -> object:
 def require_safe_torch() -> None:
     if torch.__version__ < FIRST_SAFE_TORCH:
         raise RefusedError(
-            f"torch {torch.__version__} cannot read PyTorch files safely (CVE-2026-24747). Install torch 2.10 "
-            "or later, or give a .safetensors file with --weight_path"
+            f"torch {torch.__version__} cannot read PyTorch files safely (CVE-2026-24747)",
+            "Install torch 2.10 or later, or give a .safetensors file with --weight_path",
         )
 
 
@@ -85,7 +84,7 @@ def _read_safetensors(path: Path) -> object:
         return safetensors.torch.load_file(path)
     except (safetensors.SafetensorError, OSError) as error:
         raise RefusedError(
-            f"{path} cannot be read as safetensors ({error_text(error)}). Fetch or save it again"
+            f"{path} cannot be read as safetensors ({error_text(error)})", "Fetch or save it again"
         ) from error
 
 

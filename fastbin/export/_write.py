@@ -11,10 +11,9 @@ import onnx
 import onnxsim
 import torch
 
-from fastbin._errors import FastbinError, RefusedError
+from fastbin._base.errors import FastbinError, RefusedError, error_text
 from fastbin._system.files import replacing
 from fastbin.export._compare import MismatchError
-from fastbin.export._describe import error_text
 from fastbin.export._exporters import Attempt, attempts, export, next_useful_opset
 from fastbin.export._muting import STDERR, muted
 from fastbin.export._plan import ExportPlan
@@ -26,11 +25,11 @@ from fastbin.export._scratch import scratch_folder
 SIMPLIFY_CHECKS = 3
 DISK_ADVICE = "Check the free space and permissions of its folder"
 
-Report = Callable[[str], None]
+Tell = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Written:
+class ExportedFile:
     opset: int
     exporter: str
     output_names: tuple[str, ...]
@@ -44,9 +43,9 @@ class _StepError(Exception):
         self.failure = failure
 
 
-def write_onnx(plan: ExportPlan, path: Path, *, simplify: bool, report: Report) -> Written:
+def write_onnx(plan: ExportPlan, path: Path, *, simplify: bool, report: Tell) -> ExportedFile:
     if sum(tensor.nbytes for tensor in plan.model.parameters()) > onnx.checker.MAXIMUM_PROTOBUF:
-        raise RefusedError("the weights exceed the 2 GiB that one ONNX file holds. Export a smaller variant")
+        raise RefusedError("the weights exceed the 2 GiB that one ONNX file holds", "Export a smaller variant")
     with scratch_folder(path.resolve().parent) as scratch, _attention_unfused():
         report("Running the model in PyTorch")
         plan.model.eval()
@@ -58,12 +57,10 @@ def write_onnx(plan: ExportPlan, path: Path, *, simplify: bool, report: Report) 
             raise FastbinError(f"{path} was not written. {error}") from error
         except OSError as error:
             raise FastbinError(f"{path} was not written. {error.strerror}. {DISK_ADVICE}") from error
-    return Written(*attempt, tuple(probes[0].outputs))
+    return ExportedFile(*attempt, tuple(probes[0].outputs))
 
 
-def _first_that_passes(
-    plan: ExportPlan, probes: Sequence[Probe], draft: Path, simplify: bool, report: Report
-) -> Attempt:
+def _first_that_passes(plan: ExportPlan, probes: Sequence[Probe], draft: Path, simplify: bool, report: Tell) -> Attempt:
     waiting, failures = attempts(plan.opset), []
     while True:
         attempt = waiting.pop(0)
@@ -85,7 +82,7 @@ def _first_that_passes(
 
 
 def _write_checked(
-    plan: ExportPlan, probes: Sequence[Probe], attempt: Attempt, draft: Path, simplify: bool, report: Report
+    plan: ExportPlan, probes: Sequence[Probe], attempt: Attempt, draft: Path, simplify: bool, report: Tell
 ) -> None:
     advice = "The model may need another --opset" if plan.opset else "Rewrite that part of the model for ONNX"
     with _step(f"Exporting at opset {attempt.opset} with {attempt.exporter}", advice, report):
@@ -101,7 +98,7 @@ def _write_checked(
 
 
 @contextmanager
-def _step(action: str, advice: str, report: Report) -> Iterator[None]:
+def _step(action: str, advice: str, report: Tell) -> Iterator[None]:
     report(action)
     try:
         yield
@@ -127,14 +124,14 @@ def _attention_unfused() -> Iterator[None]:
 
 def check_save_path(path: Path, inputs: Sequence[Path]) -> None:
     if os.path.isdir(path):
-        raise RefusedError(f"{path} is a folder. Give --save_path a file name, such as {path / 'model.onnx'}")
+        raise RefusedError(f"{path} is a folder", f"Give --save_path a file name, such as {path / 'model.onnx'}")
     if os.path.exists(path) and not path.is_file():
-        raise RefusedError(f"{path} is not an ordinary file. Give another --save_path")
+        raise RefusedError(f"{path} is not an ordinary file", "Give another --save_path")
     if os.path.exists(path) and any(os.path.exists(source) and path.samefile(source) for source in inputs):
-        raise RefusedError(f"{path} is an input of this export and would be lost. Give another --save_path")
+        raise RefusedError(f"{path} is an input of this export and would be lost", "Give another --save_path")
 
 
-def _simplify(plan: ExportPlan, probe: Probe, path: Path, report: Report) -> None:
+def _simplify(plan: ExportPlan, probe: Probe, path: Path, report: Tell) -> None:
     # Each group norm costs onnxsim one round, and BiT has more than its default of 50 allows.
     os.environ.setdefault("ONNXSIM_FIXED_POINT_ITERS", "500")
     shapes = {name: list(tensor.shape) for name, tensor in probe.inputs.items()}

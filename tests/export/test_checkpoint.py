@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin.export._checkpoint import read_checkpoint
 from tests.export import factories, seeded
 

@@ -11,8 +11,8 @@ import pytest
 import torch
 import torchvision
 
+from fastbin._infer.runners.onnxruntime import open_session
 from fastbin.export._models.custom import plan_custom
-from fastbin.export._runtime import open_session
 from tests.export import factories, seeded
 
 CLASSIFIER = "tests.export.factories:classifier"

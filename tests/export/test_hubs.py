@@ -10,7 +10,7 @@ import timm
 import torch
 import transformers
 
-from fastbin.export._runtime import open_session
+from fastbin._infer.runners.onnxruntime import open_session
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
 

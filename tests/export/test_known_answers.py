@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from fastbin._cli import main
+from fastbin._infer.runners.onnxruntime import open_session
 from fastbin.export._models import bit, facenet, pamtri, retinamask
 from fastbin.export._models.retinamask_config import RetinaMaskConfig
-from fastbin.export._runtime import open_session
 from tests.export import seeded
 
 # The side of the image, and the first four values of each output.

@@ -7,12 +7,12 @@ import pytest
 import torch
 import yaml
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
+from fastbin._infer.runners.onnxruntime import open_session
 from fastbin.export._compare import compare_detections
 from fastbin.export._models.retinamask import plan_retinamask
 from fastbin.export._models.retinamask_boxes import cell_anchors, split_index
 from fastbin.export._models.retinamask_config import RetinaMaskConfig, read_config
-from fastbin.export._runtime import open_session
 from tests.export import factories, seeded
 
 OUTPUTS = ("bboxs", "labels", "scores", "masks")

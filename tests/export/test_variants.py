@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from fastbin._errors import RefusedError
-from fastbin._text import show_shape
+from fastbin._base.errors import RefusedError
+from fastbin._base.text import show_shape
 from fastbin.export._models import bit, facenet, pamtri
 from fastbin.export._models.retinamask import RetinaMask
 from fastbin.export._models.retinamask_config import RetinaMaskConfig

@@ -1,4 +1,4 @@
-"""The heads against torchvision and plain NumPy, and hotcoco's figures against pycocotools'."""
+"""The heads against torchvision and plain NumPy, and hotcoco's metrics against pycocotools'."""
 
 import json
 import sys
@@ -16,7 +16,7 @@ from torchvision.ops import batched_nms, box_convert
 
 import fastbin
 from bench.rivals import scoring as plain
-from fastbin._score.heads.suppression import suppress
+from fastbin._score.heads.nms import nms
 from tests.score.cases import converted, fails, report_of, write_batches, write_result
 
 SIZES = [(200, 150), (131, 197), (160, 160), (240, 101), (180, 120)]
@@ -66,11 +66,11 @@ def found_in(index):
     return boxes, [one["category_id"] for one in entries], [one["score"] for one in entries]
 
 
-def assert_figures_are_pycocotools(report, kinds=("bbox",)):
+def assert_metrics_are_pycocotools(report, kinds=("bbox",)):
     wanted = plain.evaluate(COCO("truth.json"), json.loads(Path("found.json").read_text()), kinds)
-    for key, figures in wanted.items():
-        assert 0.02 < figures[0] < 1
-        assert report[key] == pytest.approx(figures, abs=1e-9)
+    for key, metrics in wanted.items():
+        assert 0.02 < metrics[0] < 1
+        assert report[key] == pytest.approx(metrics, abs=1e-9)
 
 
 def retinamask_outputs(truth, index):
@@ -88,12 +88,12 @@ def retinamask(truth):
             write_result("out", index, output, number)
 
 
-def test_retinamask_gives_the_plain_scripts_detections_and_figures(cli, truth, retinamask, monkeypatch):
-    monkeypatch.setattr("fastbin._score.coco._IMAGES_PER_UPDATE", 2)
+def test_retinamask_gives_the_plain_scripts_detections_and_metrics(cli, truth, retinamask, monkeypatch):
+    monkeypatch.setattr("fastbin._score.metrics.coco._IMAGES_PER_UPDATE", 2)
     report = report_of(cli(SCORE, "--inputs bins --head retinamask --json"))
     wanted = [one for image in truth["images"] for one in plain.detections("out", image, CATEGORIES, side=256)]
     assert json.loads(Path("found.json").read_text()) == wanted
-    assert_figures_are_pycocotools(report, ("bbox", "segm"))
+    assert_metrics_are_pycocotools(report, ("bbox", "segm"))
 
 
 def test_retinamask_in_batches_of_float16(here, truth, retinamask):
@@ -152,7 +152,7 @@ def test_wrong_calls(cli, retinamask, monkeypatch):
     converted(NAMES, "centred", recipe=fastbin.preset("yolo", size=256), sizes=SIZES)
     fails(cli(SCORE, "--inputs centred --head retinamask"), 2, "fastbin coco")
     monkeypatch.setitem(sys.modules, "hotcoco", None)
-    monkeypatch.delitem(sys.modules, "fastbin._score.coco")
+    monkeypatch.delitem(sys.modules, "fastbin._score.metrics.coco")
     fails(cli(SCORE, "--inputs bins --head retinamask"), 2, "[score]")
 
 
@@ -187,7 +187,7 @@ def test_yolo(cli, truth, head, overlap):
     for index, (boxes, *rest) in enumerate(wanted):
         assert list(found_in(index)[1:]) == rest
         np.testing.assert_allclose(found_in(index)[0], boxes, atol=1e-3)
-    assert_figures_are_pycocotools(report)
+    assert_metrics_are_pycocotools(report)
     fails(cli(SCORE, "--inputs bins --head", "yolov8" if head == "yolov5" else "yolov5"), 1, "0_0.bin", "--head")
 
 
@@ -209,7 +209,7 @@ def test_detr(cli, truth, recorded):
     for index, (boxes, labels, scores) in enumerate(wanted):
         assert found_in(index)[1:] == (labels, pytest.approx(scores, abs=1e-6))
         np.testing.assert_allclose(found_in(index)[0], boxes, atol=1e-3)
-    assert_figures_are_pycocotools(report)
+    assert_metrics_are_pycocotools(report)
 
 
 @pytest.mark.parametrize("outputs, numbering", [(1, "0"), (2, "1"), (3, "id")])
@@ -231,7 +231,7 @@ def test_finished_boxes_of_any_number_come_back_through_a_flip(cli, truth, outpu
     for index, (boxes, labels) in enumerate(wanted):
         assert found_in(index)[1] == labels
         np.testing.assert_allclose(found_in(index)[0], boxes, atol=1e-3)
-    assert_figures_are_pycocotools(report)
+    assert_metrics_are_pycocotools(report)
 
 
 def test_no_detection_at_all_scores_zero(cli, truth):
@@ -247,4 +247,4 @@ def test_suppression_is_torchvisions(seed, count, limit, overlap):
     boxes = np.sort(random.integers(0, 9, (count, 2, 2)), axis=1).reshape(-1, 4).astype(float)
     labels, scores = random.integers(0, 3, count), random.permutation(count).astype(float)
     wanted = batched_nms(torch.tensor(boxes), torch.tensor(scores), torch.tensor(labels), overlap)
-    assert suppress(boxes, labels, scores, overlap, limit).tolist() == wanted[:limit].tolist()
+    assert nms(boxes, labels, scores, overlap, limit).tolist() == wanted[:limit].tolist()

@@ -30,7 +30,7 @@ def ranked(query, gallery):
 
 @pytest.mark.parametrize("way", ["--inputs q g", "--labels q_images/list.txt g_images/list.txt --batch-size 4"])
 def test_reid(cli, monkeypatch, way):
-    monkeypatch.setattr("fastbin._score.reid._DISTANCES_PER_BLOCK", 200)
+    monkeypatch.setattr("fastbin._score.metrics.reid._DISTANCES_PER_BLOCK", 200)
     random = np.random.default_rng(3)
     centres = random.normal(0, 1, (12, 16))
     query, gallery = vehicles(18, random, centres), vehicles(41, random, centres)

@@ -32,7 +32,7 @@ def truths(mode="L"):
     return masks
 
 
-def assert_figures(report, predictions, masks):
+def assert_metrics(report, predictions, masks):
     predicted, true = (np.concatenate([np.ravel(one) for one in arrays]) for arrays in (predictions, masks))
     predicted, true = predicted[true != 255], true[true != 255]
     ious = {
@@ -62,7 +62,7 @@ def test_scores_are_stretched_back_over_the_mask(cli, mode, side, form, flags):
         interpolate(whole[n : n + 1][WINDOWS[n]], masks[n].shape, mode="bilinear").argmax(1) for n in range(3)
     ]
     report = report_of(cli(SCORE, "--json", flags))
-    assert_figures(report, predictions, masks)
+    assert_metrics(report, predictions, masks)
     assert report["iou"][2] is None
 
 
@@ -73,7 +73,7 @@ def test_class_numbers_count_only_where_a_crop_saw_the_image(cli, dtype):
     for name, ids in zip("abc", predictions, strict=True):
         write_result("out", name, ids[:, ::-1].astype(dtype))
     seen = [masks[0][12:32, 20:40], masks[1][10:30, 5:25], masks[2][14:34, 14:34]]
-    assert_figures(report_of(cli(SCORE, "--json")), predictions, seen)
+    assert_metrics(report_of(cli(SCORE, "--json")), predictions, seen)
 
 
 def test_masks_of_the_tensors_size_ids_past_255_and_no_record(cli):

@@ -1,4 +1,4 @@
-"""The figures that the ModelZoo's own scripts give for generated cases."""
+"""The metrics that the ModelZoo's own scripts give for generated cases."""
 
 import json
 import shutil
@@ -35,7 +35,7 @@ def cases(shared, tmp_path_factory):
 
 
 @pytest.mark.parametrize("metric", COMMANDS)
-def test_the_original_scripts_figures(cli, shared, cases, metric):
+def test_the_original_scripts_metrics(cli, shared, cases, metric):
     convert, score = (command.format(cases) for command in COMMANDS[metric])
     assert cli(convert).code == 0
     report = report_of(cli(score, "--json"))

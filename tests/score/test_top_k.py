@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 import fastbin
-from fastbin._score.arrays import guess_dtype
-from fastbin._store.record import RESULTS_FILE
+from fastbin._store.recorded import RESULTS_FILE
+from fastbin._store.result_arrays import guess_dtype
 from tests.score.cases import classified, converted, fails, report_of, write_batches, write_result
 
 NAMES, LABELS, SCORES = classified()
 RIGHT = {"top1": 2 / 11, "top5": 9 / 11, "images": 11}
 
 
-def figures(report):
+def metrics(report):
     return {key: report[key] for key in RIGHT}
 
 
@@ -33,12 +33,12 @@ def job(here):
 @pytest.mark.parametrize("form", ["bin", "txt", "npy"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("mark", ["", "_output"])
-def test_every_tools_results_give_the_same_figures(cli, form, dtype, mark):
+def test_every_tools_results_give_the_same_metrics(cli, form, dtype, mark):
     converted(NAMES, labels=LABELS)
     write_all("out/2026_01_02-03_04_05", SCORES.astype(dtype), form=form, mark=mark)
     Path("out/2026_01_02-03_04_05_summary.json").write_text("{}")
     report = report_of(cli("score top-k out --inputs bins --json"))
-    assert figures(report) == RIGHT
+    assert metrics(report) == RIGHT
     assert (report["classes"], report["part"]) == (30, None)
 
 
@@ -48,21 +48,21 @@ def test_every_tools_results_give_the_same_figures(cli, form, dtype, mark):
 def test_padding_does_not_count(here, last_batch, padded, form):
     converted(NAMES, labels=LABELS, batch_size=4, last_batch=last_batch)
     write_batches("out", SCORES, 4, pad=padded, form=form)
-    assert figures(fastbin.score("top-k", "out", inputs="bins")) == RIGHT
+    assert metrics(fastbin.score("top-k", "out", inputs="bins")) == RIGHT
 
 
 def test_results_with_their_own_record_need_no_tensors(cli, job):
     shutil.copytree("bins/.fastbin", "out/.fastbin")
     Path("out/.fastbin", RESULTS_FILE).write_text("{}")
     shutil.rmtree("bins")
-    assert figures(report_of(cli("score top-k out --json"))) == RIGHT
+    assert metrics(report_of(cli("score top-k out --json"))) == RIGHT
 
 
 def test_the_record_outlives_deleted_tensors(job):
     for tensor in Path("bins").glob("*.bin"):
         tensor.unlink()
     report = fastbin.score("top-k", "out", inputs="bins")
-    assert (figures(report), report["part"]) == (RIGHT, None)
+    assert (metrics(report), report["part"]) == (RIGHT, None)
 
 
 def test_a_shard_is_called_a_part(here):
@@ -77,7 +77,7 @@ def test_names_with_dots(here, mark, stem):
     converted([f"im{index}.v2.jpg" for index in range(11)], labels=LABELS)
     for index, row in enumerate(SCORES):
         write_result("out", stem.format(index), row, mark=mark)
-    assert figures(fastbin.score("top-k", "out", inputs="bins")) == RIGHT
+    assert metrics(fastbin.score("top-k", "out", inputs="bins")) == RIGHT
 
 
 def test_names_that_collide_in_the_results_are_refused(cli):
@@ -99,25 +99,25 @@ def test_names_that_collide_in_the_results_are_refused(cli):
 def test_a_label_file_serves_with_or_without_a_record(cli, text):
     write_all()
     Path("labels.txt").write_text(text, "utf-16")
-    assert figures(report_of(cli("score top-k out --labels labels.txt --json"))) == RIGHT
+    assert metrics(report_of(cli("score top-k out --labels labels.txt --json"))) == RIGHT
     converted(NAMES, labels=[0] * 11)
-    assert figures(report_of(cli("score top-k out --labels labels.txt --inputs bins --json"))) == RIGHT
+    assert metrics(report_of(cli("score top-k out --labels labels.txt --inputs bins --json"))) == RIGHT
 
 
 def test_numbered_results_follow_the_label_files_order(cli):
     write_batches("out", SCORES, 4)
     Path("batches.txt").write_text("".join(" ".join(map(str, LABELS[at : at + 4])) + "\n" for at in (0, 4, 8)))
-    assert figures(report_of(cli("score top-k out --labels batches.txt --json"))) == RIGHT
+    assert metrics(report_of(cli("score top-k out --labels batches.txt --json"))) == RIGHT
     Path("named.txt").write_text("".join(f"{name},{label}\n" for name, label in zip(NAMES, LABELS, strict=True)))
     fails(cli("score top-k out --labels named.txt"), 2, "3_0.bin", "--batch-size")
-    assert figures(report_of(cli("score top-k out --labels named.txt --batch-size 4 --json"))) == RIGHT
+    assert metrics(report_of(cli("score top-k out --labels named.txt --batch-size 4 --json"))) == RIGHT
 
 
 def test_a_missing_result_is_named_unless_a_part_is_asked_for(cli, job):
     Path("out/im7_0.bin").unlink()
     fails(cli("score top-k out --inputs bins"), 2, "out/im7_0.bin", "im7.jpg", "--partial")
     report = report_of(cli("score top-k out --inputs bins --partial --json"))
-    assert figures(report) == {"top1": 1 / 10, "top5": 8 / 10, "images": 10}
+    assert metrics(report) == {"top1": 1 / 10, "top5": 8 / 10, "images": 10}
     assert "10 of the 11 images" in cli("score top-k out --inputs bins --partial").out
 
 
@@ -177,7 +177,7 @@ def test_of_1001_classes_the_first_is_the_background(here):
     names, labels, scores = classified(classes=1000)
     converted(names, labels=labels)
     write_all(scores=np.pad(scores, ((0, 0), (1, 0))))
-    assert figures(fastbin.score("top-k", "out", inputs="bins")) == RIGHT
+    assert metrics(fastbin.score("top-k", "out", inputs="bins")) == RIGHT
     assert fastbin.score("top-k", "out", inputs="bins", label_offset=0)["top1"] == 0
 
 

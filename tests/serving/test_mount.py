@@ -17,7 +17,7 @@ import pytest
 from PIL import Image
 
 import fastbin
-from tests.export.test_infer import save_doubler
+from tests.infer.test_infer import save_doubler
 from tests.support import ENVIRONMENT, finish, images, save, start, tensors
 
 SMALL = "--preset imagenet --size 16"

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import fastbin
-from fastbin._store.record import open_record
+from fastbin._store.recorded import open_record
+from tests.infer.test_run import RUNNER, capsys, results  # noqa: F401
 from tests.serving.test_mount import SMALL, end, mounted, needs_fuse
-from tests.serving.test_run import RUNNER, capsys, results  # noqa: F401
 from tests.support import cifar_batch, digests, images, tensors
 
 TILES = """version = 2

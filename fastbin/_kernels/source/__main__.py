@@ -1,6 +1,7 @@
 """Compiles the kernels and prints a marshalled list of object files, or with `--assembly` their text."""
 
 import contextlib
+import gc
 import marshal
 import multiprocessing
 import os
@@ -10,7 +11,6 @@ import llvmlite.binding as llvm
 import numba
 
 from fastbin._kernels.source import target
-from fastbin._kernels.source.haste import hasten_numba
 from fastbin._kernels.source.jit import ENTRY_POINTS
 from fastbin._kernels.source.linux import cached, direct, files  # noqa: F401  (importing registers the entry points)
 from fastbin._kernels.source.pixel import floats  # noqa: F401
@@ -59,7 +59,9 @@ def _compiled(number: int) -> bytes:
 
 
 def main() -> None:
-    hasten_numba()
+    gc.disable()
+    sys.modules["scipy"] = None  # type: ignore[assignment]  # numba would import it to look for a BLAS.
+    numba.core.registry.cpu_target.target_context.refresh()  # Once, and not in each forked process.
     numbers, compile_all = range(len(ENTRY_POINTS)), map
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, RuntimeError):  # No processes or threads to be had.

@@ -3,11 +3,11 @@
 from fastbin._score.heads.boxes import Boxes
 from fastbin._score.heads.detr import Detr
 from fastbin._score.heads.head import Head
-from fastbin._score.heads.retinamask import RetinaMask
+from fastbin._score.heads.retinamask import RetinaMaskHead
 from fastbin._score.heads.yolo import YoloV5, YoloV8
 
 HEADS: dict[str, type[Head]] = {
-    "retinamask": RetinaMask,
+    "retinamask": RetinaMaskHead,
     "yolov5": YoloV5,
     "yolov8": YoloV8,
     "detr": Detr,

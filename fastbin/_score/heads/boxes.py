@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastbin._errors import FastbinError
-from fastbin._score.heads.head import Detections, Frame, Head, read_labels, shaped
-from fastbin._score.results import Batch, Output
+from fastbin._base.errors import FastbinError
+from fastbin._score.heads.head import Detections, Head, ImageFrame, read_labels, shaped
+from fastbin._score.predictions import ModelOutput
+from fastbin._store.tensors import TensorFile
 
 _LAYOUTS = (("boxes with score and label",), ("boxes with score", "labels"), ("boxes", "labels", "scores"))
 
@@ -16,19 +17,21 @@ class Boxes(Head):
     needs_record = False
     default_min_score = 0.0  # Fixed-size outputs are filled up with rows of zeros.
 
-    def choose_outputs(self) -> list[Output]:
-        first = self.results.reading.output or 0
+    def choose_outputs(self) -> list[ModelOutput]:
+        first = self.results.options.output or 0
         available = sum(number >= first for number in self.results.folder.outputs)
         return self.first_outputs(*_LAYOUTS[min(max(available, 1), 3) - 1])
 
-    def detect(self, batch: Batch, frames: list[Frame]) -> Iterator[Detections]:
+    def detect(self, batch: TensorFile, frames: list[ImageFrame]) -> Iterator[Detections]:
         first, last = self.outputs[0], self.outputs[-1]
         tables = shaped(first, batch, first.rows(batch, same_size=False), -1, 7 - len(self.outputs))
         count = tables.shape[1]
         if len(self.outputs) == 1:
             all_labels = tables[..., 5].astype(np.int64)
             if (all_labels != tables[..., 5]).any():
-                raise FastbinError(f"{first.path(batch)}: its rows are not x1, y1, x2, y2, score, label; check --head")
+                raise FastbinError(
+                    f"{first.path(batch)}: its rows are not x1, y1, x2, y2, score, label", "check --head"
+                )
         else:
             all_labels = read_labels(self.outputs[1], batch, first, count)
         separate = len(self.outputs) == 3

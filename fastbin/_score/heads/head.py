@@ -7,18 +7,18 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fastbin._errors import FastbinError, RefusedError
-from fastbin._score.arrays import whole_numbers
-from fastbin._score.results import Batch, Output, Results
-from fastbin._steps.step import Mapping
+from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._score.predictions import ModelOutput, Predictions
+from fastbin._steps.step import Geometry
+from fastbin._store.tensors import TensorFile
 
 
-class Frame(NamedTuple):
+class ImageFrame(NamedTuple):
     """An image's size, and where it lies in its tensor."""
 
     width: int
     height: int
-    geometry: Mapping
+    geometry: Geometry
 
     def to_image(self, boxes: np.ndarray) -> np.ndarray:
         at = self.geometry
@@ -42,37 +42,38 @@ class Head(ABC):
     numbering: ClassVar[str]
     needs_record: ClassVar[bool] = True
     gives_masks: ClassVar[bool] = False
-    #: The overlap above which a box suppresses another; None for a head that suppresses nothing.
-    default_overlap: ClassVar[float | None] = None
+    #: Of NMS; None for a head that has none.
+    default_iou_threshold: ClassVar[float | None] = None
     default_min_score: ClassVar[float] = -np.inf
 
-    results: Results
+    results: Predictions
     classes: int
     min_score: float
-    overlap: float
+    iou_threshold: float
 
     def __post_init__(self) -> None:
         self.outputs = self.choose_outputs()
 
     @abstractmethod
-    def choose_outputs(self) -> list[Output]: ...
+    def choose_outputs(self) -> list[ModelOutput]: ...
 
     @abstractmethod
-    def detect(self, batch: Batch, frames: list[Frame]) -> Iterator[Detections]: ...
+    def detect(self, batch: TensorFile, frames: list[ImageFrame]) -> Iterator[Detections]: ...
 
-    def first_outputs(self, *meanings: str) -> list[Output]:
+    def first_outputs(self, *meanings: str) -> list[ModelOutput]:
         """As many outputs as there are meanings, from the first or from --output on."""
-        first, numbers = self.results.reading.output, self.results.folder.outputs
+        first, numbers = self.results.options.output, self.results.folder.outputs
         numbers = [number for number in numbers if first is None or number >= first]
         if len(numbers) < len(meanings):
             raise RefusedError(
                 f"{self.results.folder.path} has {len(numbers)} output(s) to use, and this head reads "
-                f"{', '.join(meanings)}; check --head"
+                f"{', '.join(meanings)}",
+                "check --head",
             )
-        return [Output(self.results, number) for number in numbers[: len(meanings)]]
+        return [ModelOutput(self.results, number) for number in numbers[: len(meanings)]]
 
 
-def shaped(output: Output, batch: Batch, rows: np.ndarray, *shape: int) -> np.ndarray:
+def shaped(output: ModelOutput, batch: TensorFile, rows: np.ndarray, *shape: int) -> np.ndarray:
     """The rows with this shape per image, in which one axis may be -1."""
     known = abs(int(np.prod(shape)))
     try:
@@ -80,15 +81,15 @@ def shaped(output: Output, batch: Batch, rows: np.ndarray, *shape: int) -> np.nd
     except ValueError:
         wanted = "x".join("N" if axis < 0 else str(axis) for axis in shape)
         raise FastbinError(
-            f"{output.path(batch)} has {rows[0].size:,} {output.dtype} values per image, and this head needs "
-            f"{wanted}; check --head and --dtype, and that the annotations list the model's categories"
+            f"{output.path(batch)} has {rows[0].size:,} {output.dtype} values per image, and this head needs {wanted}",
+            "check --head and --dtype, and that the annotations list the model's categories",
         ) from None
 
 
-def read_labels(output: Output, batch: Batch, scores: Output, count: int) -> np.ndarray:
+def read_labels(output: ModelOutput, batch: TensorFile, scores: ModelOutput, count: int) -> np.ndarray:
     """`count` class numbers per image. The file has as much padding as that of the scores."""
     slots = scores.slots_in(batch) if output.results.batch_size > 1 else 1
-    return whole_numbers(output.path(batch), slots * count).reshape(slots, count)[: len(batch.samples)]
+    return output.class_numbers(batch, slots * count).reshape(slots, count)[: len(batch.samples)]
 
 
 def corners(centred: np.ndarray) -> np.ndarray:

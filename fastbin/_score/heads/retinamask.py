@@ -7,23 +7,24 @@ import cv2
 import hotcoco
 import numpy as np
 
-from fastbin._errors import RefusedError
-from fastbin._score.heads.head import Detections, Frame, Head, read_labels, shaped
-from fastbin._score.heads.suppression import suppress
-from fastbin._score.results import Batch, Output
+from fastbin._base.errors import RefusedError
+from fastbin._score.heads.head import Detections, Head, ImageFrame, read_labels, shaped
+from fastbin._score.heads.nms import nms
+from fastbin._score.predictions import ModelOutput
+from fastbin._store.tensors import TensorFile
 
 _SIDE, _KEPT = 28, 100
 
 
-class RetinaMask(Head):
+class RetinaMaskHead(Head):
     numbering = "1"
     gives_masks = True
-    default_overlap = 0.4
+    default_iou_threshold = 0.4
 
-    def choose_outputs(self) -> list[Output]:
+    def choose_outputs(self) -> list[ModelOutput]:
         return self.first_outputs("boxes", "labels", "scores", "masks")
 
-    def detect(self, batch: Batch, frames: list[Frame]) -> Iterator[Detections]:
+    def detect(self, batch: TensorFile, frames: list[ImageFrame]) -> Iterator[Detections]:
         box_output, label_output, score_output, mask_output = self.outputs
         all_scores = shaped(score_output, batch, score_output.rows(batch), -1)
         count = all_scores.shape[1]
@@ -33,12 +34,12 @@ class RetinaMask(Head):
         for frame, boxes, labels, scores, masks in zip(
             frames, all_boxes, all_labels, all_scores, all_masks, strict=True
         ):
-            kept = suppress(boxes, labels, scores, self.overlap, _KEPT, extra_pixel=1)
+            kept = nms(boxes, labels, scores, self.iou_threshold, _KEPT, extra_pixel=1)
             kept = kept[scores[kept] > self.min_score]
             found = frame.clip(boxes[kept] / self._scale(frame))
             yield Detections(found, labels[kept], scores[kept], _pasted(masks[kept], found, frame))
 
-    def _scale(self, frame: Frame) -> float:
+    def _scale(self, frame: ImageFrame) -> float:
         """The long side's scale serves both axes, as in the original, although the short side was truncated."""
         at = frame.geometry
         scale = min(at.width / frame.width, at.height / frame.height)
@@ -46,12 +47,13 @@ class RetinaMask(Head):
         if at.offset_x or at.offset_y or max(map(abs, shortfalls)) > 1.001:
             raise RefusedError(
                 f"the images in {self.results.inputs.origin} are not fitted into the top left corner, as RetinaMask "
-                "needs; make the tensors with `fastbin coco`"
+                "needs",
+                "make the tensors with `fastbin coco`",
             )
         return scale
 
 
-def _pasted(masks: np.ndarray, boxes: np.ndarray, frame: Frame) -> list[dict[str, Any]]:
+def _pasted(masks: np.ndarray, boxes: np.ndarray, frame: ImageFrame) -> list[dict[str, Any]]:
     """Each mask with a rim of zeros, stretched over its box, which grows by that rim."""
     centres, halves = (boxes[:, 2:] + boxes[:, :2]) * 0.5, (boxes[:, 2:] - boxes[:, :2]) * 0.5 * ((_SIDE + 2) / _SIDE)
     low, high = centres - halves, centres + halves

@@ -1,5 +1,6 @@
 """Any other model: torchvision's, timm's or transformers' by name, or whatever a user's function builds."""
 
+import copy
 import os
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -7,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torchvision
-from torch import nn
+from torch import Tensor, nn
 
-from fastbin._errors import RefusedError
-from fastbin._user_code import import_object
+from fastbin._base.errors import RefusedError, error_text
+from fastbin._base.user_code import import_object
 from fastbin.export._checkpoint import read_checkpoint
-from fastbin.export._describe import error_text
 from fastbin.export._exporters import check_opset
 from fastbin.export._models.hubs import load_timm, load_transformers
 from fastbin.export._models.interface import InputFlags
@@ -21,7 +21,7 @@ from fastbin.export._plan import ExportPlan
 
 
 def plan_custom(
-    name: str,
+    name: str | nn.Module,
     *,
     weight_path: Path | None = None,
     state_dict: str | None = None,
@@ -29,8 +29,8 @@ def plan_custom(
     opset: int | None = None,
     **input_flags: Any,
 ) -> ExportPlan:
-    source, colon, rest = name.partition(":")
-    if not colon:
+    source, colon, rest = name.partition(":") if isinstance(name, str) else ("", "", "")
+    if isinstance(name, str) and not colon:
         _require_torchvision_name(name)
     check_opset(opset)
     flags = InputFlags(**input_flags)
@@ -43,8 +43,11 @@ def plan_custom(
         network = load_transformers(rest, weight_path, state_dict, stated[0].shape if stated else None)
     elif not stated:
         raise RefusedError(
-            "the input's shape is unknown. Give --input_shape 1,3,224,224 or a --preset, --recipe or --model"
+            "the input's shape is unknown", "Give --input_shape 1,3,224,224 or a --preset, --recipe or --model"
         )
+    elif isinstance(name, nn.Module):
+        # A copy, since exporting moves a model to the CPU and takes it out of training.
+        network = _with_weights(_copied(name), type(name).__name__, weight_path, state_dict, ())
     else:
         network = (_call_factory if colon else _build_torchvision)(name, weight_path, state_dict)
     inputs = flags.settle(stated, network.inputs)
@@ -76,19 +79,20 @@ def _require_torchvision_name(name: str) -> None:
     # Detectors, for one, are built differently with and without their published weights.
     if name in models.list_models():
         raise RefusedError(
-            f"only torchvision's classifiers and segmenters are built by name, and {name} is neither. "
-            "Build it in a function of your own and give MODULE:FACTORY"
+            f"only torchvision's classifiers and segmenters are built by name, and {name} is neither",
+            "Build it in a function of your own and give MODULE:FACTORY",
         )
     near = get_close_matches(name.lower(), ["retinamask", "pamtri", "bit", "facenet", *known])
     raise RefusedError(
-        f"there is no model {name!r}. Give retinamask, pamtri, bit, facenet, a torchvision model's name, "
-        f"timm:NAME, hf:NAME or MODULE:FACTORY{'. Did you mean ' + ' or '.join(near) + '?' if near else ''}"
+        f"there is no model {name!r}",
+        "Give retinamask, pamtri, bit, facenet, a torchvision model's name, "
+        f"timm:NAME, hf:NAME or MODULE:FACTORY{'. Did you mean ' + ' or '.join(near) + '?' if near else ''}",
     )
 
 
 def _build_torchvision(name: str, weight_path: Path | None, state_dict: str | None) -> Network:
     if weight_path is None:
-        raise RefusedError(f"{name} needs its weights. Give the checkpoint file with --weight_path")
+        raise RefusedError(f"{name} needs its weights", "Give the checkpoint file with --weight_path")
     options: dict[str, Any] = {}
     auxiliary = None
     if name in torchvision.models.list_models(torchvision.models.segmentation):
@@ -115,12 +119,31 @@ def _call_factory(reference: str, weight_path: Path | None, state_dict: str | No
         model = factory if isinstance(factory, nn.Module) else factory()
     except (Exception, SystemExit) as error:  # A training script's own argument parser exits, for one.
         raise RefusedError(
-            f"{reference}() failed ({error_text(error)}). It must build the model without arguments, and return it"
+            f"{reference}() failed ({error_text(error)})", "It must build the model without arguments, and return it"
         ) from error
     if not isinstance(model, nn.Module):
-        raise RefusedError(f"{reference}() returned {type(model).__name__}. It must return a torch.nn.Module")
+        raise RefusedError(f"{reference}() returned {type(model).__name__}", "It must return a torch.nn.Module")
+    note = f"No --weight_path: exporting the weights that {reference} sets itself"
+    return _with_weights(model, reference, weight_path, state_dict, (note,))
+
+
+def _copied(model: nn.Module) -> nn.Module:
+    # deepcopy refuses a tensor that was computed from parameters, as weight_norm keeps one.
+    held = (value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor))
+    try:
+        return copy.deepcopy(model, {id(tensor): tensor.detach() for tensor in held if not tensor.is_leaf})
+    except Exception as error:
+        raise RefusedError(
+            f"{type(model).__name__} cannot be copied ({error_text(error)})",
+            "Build it in a function of your own and give MODULE:FACTORY",
+        ) from error
+
+
+def _with_weights(
+    model: nn.Module, reference: str, weight_path: Path | None, state_dict: str | None, notes_without: tuple[str, ...]
+) -> Network:
     if weight_path is None:
-        return Network(model, notes=(f"No --weight_path: exporting the weights that {reference} sets itself",))
+        return Network(model, notes=notes_without)
     checkpoint = read_checkpoint(weight_path, model, state_dict)
     checkpoint.load_into(model, reference)
     return Network(model, notes=checkpoint.notes)

@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torch import nn
 
-from fastbin._errors import RefusedError, missing_extra
+from fastbin._base.errors import RefusedError, error_text, missing_extra
 from fastbin.export._checkpoint import read_checkpoint
-from fastbin.export._describe import error_text, indented_list
+from fastbin.export._describe import indented_list
 from fastbin.export._models.network import Network
 from fastbin.export._plan import Input
 from fastbin.export._weight_files import require_safe_torch
@@ -28,12 +28,13 @@ def _loading(reference: str) -> Iterator[None]:
     except Exception as error:  # The hub's client and both libraries each have errors of their own.
         if "trust_remote_code" in str(error):
             raise RefusedError(
-                f"{reference} brings code of its own, and fastbin runs no remote code. If you trust it, build the "
-                "model in a function and give MODULE:FACTORY"
+                f"{reference} brings code of its own, and fastbin runs no remote code",
+                "If you trust it, build the model in a function and give MODULE:FACTORY",
             ) from error
         raise RefusedError(
-            f"{reference} cannot be loaded ({error_text(error)}). Check the name. On a host with no internet, "
-            "give a folder that `hf download NAME --local-dir FOLDER` filled elsewhere"
+            f"{reference} cannot be loaded ({error_text(error)})",
+            "Check the name. On a host with no internet, "
+            "give a folder that `hf download NAME --local-dir FOLDER` filled elsewhere",
         ) from error
 
 
@@ -99,8 +100,8 @@ def load_transformers(
             model, loaded = model_class.from_pretrained(name, config=config, output_loading_info=True, **options)
             if missing := sorted(loaded["missing_keys"]):
                 raise RefusedError(
-                    f"{reference} lacks weights of {model_class.__name__}, which would be random. Give a whole "
-                    f"model\n{indented_list('missing keys', missing)}"
+                    f"{reference} lacks weights of {model_class.__name__}, which would be random",
+                    f"Give a whole model\n{indented_list('missing keys', missing)}",
                 )
         inputs = _processor_inputs(transformers, name, model) or _configured_input(config, shape, reference)
     outputs = _output_names(model.eval(), inputs, reference)
@@ -113,13 +114,14 @@ def _model_class(transformers: Any, config: Any, reference: str) -> Any:
     if not (isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)):
         raise RefusedError(
             f"{reference} is a {named}, which transformers {transformers.__version__} does not have, and fastbin runs "
-            "no remote code. Upgrade transformers, or build the model in a function and give MODULE:FACTORY"
+            "no remote code",
+            "Upgrade transformers, or build the model in a function and give MODULE:FACTORY",
         )
     model_class: Any = found
     if model_class.main_input_name != "pixel_values":
         raise RefusedError(
-            f"{reference} takes {model_class.main_input_name}, not images. Build it in a function, and give "
-            "MODULE:FACTORY with an --input_shape for each input"
+            f"{reference} takes {model_class.main_input_name}, not images",
+            "Build it in a function, and give MODULE:FACTORY with an --input_shape for each input",
         )
     return model_class
 
@@ -142,7 +144,7 @@ def _processor_inputs(transformers: Any, name: str, model: nn.Module) -> tuple[I
 def _configured_input(config: Any, shape: tuple[int, ...] | None, reference: str) -> tuple[Input, ...]:
     if shape is None:
         if not (size := getattr(config, "image_size", None)):
-            raise RefusedError(f"{reference} does not state its input's size. Give --input_shape 1,3,224,224")
+            raise RefusedError(f"{reference} does not state its input's size", "Give --input_shape 1,3,224,224")
         shape = (1, getattr(config, "num_channels", 3), *((size, size) if isinstance(size, int) else size))
     return (Input("pixel_values", (1, *shape[1:])),)
 
@@ -154,8 +156,8 @@ def _output_names(model: nn.Module, inputs: Sequence[Input], reference: str) -> 
             result = model(**tensors, return_dict=True)
     except Exception as error:
         raise RefusedError(
-            f"{reference} does not run on {' and '.join(tensors)} alone ({error_text(error)}). Wrap it in a module "
-            "of your own and give MODULE:FACTORY"
+            f"{reference} does not run on {' and '.join(tensors)} alone ({error_text(error)})",
+            "Wrap it in a module of your own and give MODULE:FACTORY",
         ) from error
     names = [name for name, value in result.items() if isinstance(value, torch.Tensor)]
     # Beside a head's results, hidden states only fill the disk.

@@ -6,7 +6,7 @@ import torchvision
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin.export._checkpoint import read_checkpoint
 from fastbin.export._plan import ExportPlan, Input
 
@@ -46,8 +46,8 @@ def plan_pamtri(*, weight_path: Path, state_dict: str | None = None, batch_size:
     ):
         if (inputs := checkpoint.size(key, axis=1, default=plain)) > plain:
             raise RefusedError(
-                f"{weight_path} was trained with {variant} ({key} takes {inputs} inputs, not {plain}). "
-                "Give a multitask checkpoint that takes the image alone"
+                f"{weight_path} was trained with {variant} ({key} takes {inputs} inputs, not {plain})",
+                "Give a multitask checkpoint that takes the image alone",
             )
     model = Pamtri(
         **{task: checkpoint.size(f"classifier_{task}.weight", default=count) for task, count in VERI_CLASSES.items()}

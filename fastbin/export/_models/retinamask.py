@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from fastbin._errors import RefusedError
+from fastbin._base.errors import RefusedError
 from fastbin.export._checkpoint import read_checkpoint
 from fastbin.export._compare import compare_detections
 from fastbin.export._models.retinamask_backbone import Backbone
@@ -45,14 +45,15 @@ def plan_retinamask(
 ) -> ExportPlan:
     if input_size % SIZE_STEP:
         above = input_size + -input_size % SIZE_STEP
-        raise RefusedError(f"--input_size {input_size} is not a multiple of {SIZE_STEP}. Try {above}")
+        raise RefusedError(f"--input_size {input_size} is not a multiple of {SIZE_STEP}", f"Try {above}")
     config = read_config(cfg_path) if cfg_path else RetinaMaskConfig()
     image = Input("input", (batch_size, 3, input_size, input_size), spread=PIXEL_SPREAD)
     model = RetinaMask(config, batch_size, input_size)
     if config.detections > (pairs := len(model.rpn.anchors) * config.classes):
         raise RefusedError(
             f"RETINANET.PRE_NMS_TOP_N is {config.detections}, but at {input_size} pixels there are only "
-            f"{pairs} pairs of anchor and class. Lower it, or raise --input_size"
+            f"{pairs} pairs of anchor and class",
+            "Lower it, or raise --input_size",
         )
     checkpoint = read_checkpoint(weight_path, model, state_dict)
     checkpoint.load_into(model, "RetinaMask", advice="Give --cfg_path the configuration it was trained with.")

@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from fastbin._errors import RefusedError
-from fastbin._text import read_text
+from fastbin._base.errors import RefusedError
+from fastbin._base.text import read_text
 from fastbin.export._describe import indented_list
 
 UNITS_BY_BODY = {"R-50-FPN": (3, 4, 6, 3), "R-101-FPN": (3, 4, 23, 3)}
@@ -147,8 +147,8 @@ def read_config(path: Path) -> RetinaMaskConfig:
         )
     if problems:
         raise RefusedError(
-            f"{path} describes a network that fastbin cannot export. Correct it, or leave out --cfg_path "
-            f"for the ModelZoo's configuration.\n{indented_list('keys', problems)}"
+            f"{path} describes a network that fastbin cannot export",
+            f"Correct it, or leave out --cfg_path for the ModelZoo's configuration.\n{indented_list('keys', problems)}",
         )
     return config
 
@@ -165,7 +165,7 @@ def _read_yaml(path: Path) -> dict[Any, Any]:
         advice = "Replace its tabs with spaces" if "\n\t" in text else "Correct it"
         raise RefusedError(f"{path} is not valid YAML{place}: {cause}. {advice}") from error
     if not isinstance(document, dict):
-        raise RefusedError(f"{path} has no MODEL and RETINANET sections. Give the training configuration")
+        raise RefusedError(f"{path} has no MODEL and RETINANET sections", "Give the training configuration")
     return document
 
 

@@ -1,6 +1,6 @@
 """Weighted sums of vectors: the arithmetic of both passes of a resize.
 
-Byte-equal to `PIL.Image.resize` and to `cv2.resize` with INTER_LINEAR; tests/test_resize.py holds that.
+Byte-equal to `PIL.Image.resize` and to `cv2.resize` with INTER_LINEAR; tests/pixels/test_resize.py holds that.
 """
 
 from fastbin._kernels.records import LANES

@@ -1,0 +1,86 @@
+"""The user's command, run on one chunk at a time."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from fastbin._base.errors import FastbinError, RefusedError
+
+_PLACEHOLDER = re.compile(r"\{(inputs|outputs)\}")
+_GRACE_SECONDS = 10
+
+
+def _stderr() -> int:
+    try:
+        return sys.stderr.fileno()
+    except (OSError, AttributeError):  # As in a notebook.
+        return 2
+
+
+class Command:
+    def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
+        self._words, self._environment = words, environment
+        self._process: subprocess.Popen[bytes] | None = None
+        if not shutil.which(words[0]):
+            raise RefusedError(
+                f"{words[0]} is not a program that can be run",
+                "give the program and each of its arguments as words of their own, as no shell is involved",
+            )
+        if "outputs" not in _PLACEHOLDER.findall(" ".join(words)):
+            raise RefusedError(
+                "the command has no {outputs}",
+                "write {inputs} where it takes its folder of tensors, "
+                "and {outputs} where it takes the folder for its results",
+            )
+
+    def __str__(self) -> str:
+        return shlex.join(self._words)
+
+    def files(self) -> list[str]:
+        """Those that its arguments name, such as a model."""
+        parts = (part for word in self._words[1:] for part in (word, word.partition("=")[2]))
+        return list(filter(os.path.isfile, parts))
+
+    def start(self, inputs: Path, outputs: Path) -> None:
+        folders = {"inputs": str(inputs), "outputs": str(outputs)}
+        words = [_PLACEHOLDER.sub(lambda found: folders[found[1]], word) for word in self._words]
+        try:
+            # In a session of its own, it and its children get an interrupt once, whoever sends it to this process.
+            self._process = subprocess.Popen(
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=_stderr(),
+                stderr=subprocess.STDOUT,
+                env=self._environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise FastbinError(f"{words[0]} cannot be started ({error.strerror})", "check its first line") from None
+
+    def has_ended(self) -> bool:
+        return self._process is None or self._process.poll() is not None
+
+    def wait(self) -> str | None:
+        """How it failed, if it did."""
+        assert self._process
+        code = self._process.wait()
+        if code < 0:
+            return f"{self._words[0]} was ended by signal {-code} ({signal.strsignal(-code)})"
+        return f"{self._words[0]} exited with {code}" if code else None
+
+    def stop(self) -> None:
+        if self._process is None or self.has_ended():
+            return
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_GRACE_SECONDS)
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()

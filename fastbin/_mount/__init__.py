@@ -1,1 +1,0 @@
-"""`fastbin mount`: a tensor folder whose files are made as they are read."""

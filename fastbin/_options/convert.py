@@ -1,0 +1,99 @@
+"""The options of `convert` and `stream`."""
+
+from argparse import ArgumentTypeError
+from dataclasses import dataclass
+from typing import Any
+
+from fastbin._base import checks
+from fastbin._base.errors import RefusedError
+from fastbin._options.output import PackingOptions, SideFileOptions
+from fastbin._options.record import Options, ValueKind, option
+from fastbin._options.source import SourceOptions
+from fastbin._options.values import (
+    CALLBACK,
+    COUNT,
+    SIZE,
+    SWITCH,
+    TEXT,
+    Progress,
+    positive,
+)
+
+
+def _read_workers(text: str) -> int:
+    # To a DataLoader, and so to the old scripts, 0 means "in this process".
+    return 1 if text == "0" else positive(text)
+
+
+def _read_shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise ArgumentTypeError(f"{text!r} is not I/N with I from 0 to N - 1, such as 0/8")
+    return int(index), int(count)
+
+
+def _check_shard(key: str, value: Any) -> tuple[int, int]:
+    match value:
+        case (int(index), int(count)) if 0 <= index < count:
+            return index, count
+    raise RefusedError(f"{key} is {value!r}", "it must be (I, N), with I from 0 to N - 1")
+
+
+def _check_scheduler(key: str, value: Any) -> str:
+    address: Any = getattr(value, "scheduler_address", value)
+    checks.expect(key, value, isinstance(address, str), "an address such as tcp://head:8786")
+    return address
+
+
+_WORKERS = ValueKind(checks.count, type=_read_workers, metavar="N")
+_SHARD = ValueKind(_check_shard, type=_read_shard, metavar="I/N")
+_SCHEDULER = ValueKind(_check_scheduler, metavar="ADDRESS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkOptions(Options):
+    """For every command that makes tensors."""
+
+    heading = "Control the run"
+
+    workers: int | None = option(_WORKERS, "threads (default: the CPUs that may be used)", "-j", "--workers")
+    limit: int | None = option(COUNT, "only the first N images")
+    progress: Progress | None = option(CALLBACK)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteOptions(WorkOptions):
+    """For those that store them."""
+
+    shard: tuple[int, int] | None = option(_SHARD, "only share I of N, counted from 0")
+    scheduler: str | None = option(_SCHEDULER, "run on this Dask cluster")
+    writer: str = option(TEXT, "auto (the default), direct, mmap or write; all give the same bytes", default="auto")
+    overwrite: bool = option(SWITCH, "convert anew, even if the folder holds a different job", default=False)
+    sync: bool = option(SWITCH, "make all output durable before exit 0", default=False)
+    dry_run: bool = option(SWITCH, "print count, shape and space; write nothing", default=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions(SourceOptions, PackingOptions, SideFileOptions):
+    """All but the recipe that decides what a tensor folder holds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertOptions(JobOptions, WriteOptions):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MountMemory(WorkOptions):
+    memory: int | None = option(SIZE, "for tensors (default: 128M, or what the workers need)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MountOptions(JobOptions, _MountMemory):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamOptions(SourceOptions):
+    batch_size: int = option(COUNT, default=1)
+    workers: int | None = option(COUNT)

@@ -1,0 +1,83 @@
+"""The options of `infer` and `run`."""
+
+from argparse import ArgumentTypeError
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fastbin._base import checks
+from fastbin._base.checks import PathLike
+from fastbin._options.convert import JobOptions, WorkOptions
+from fastbin._options.record import Options, ValueKind, option
+from fastbin._options.values import (
+    CALLBACK,
+    COUNT,
+    FILE,
+    SIZE,
+    SWITCH,
+    Progress,
+    items,
+)
+
+COMMAND_EXAMPLE = "-- python -m ais_bench --model m.om --input {inputs} --output {outputs}"
+
+
+def _read_constant(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as pixel_mask=1")
+    return name, value
+
+
+def _check_constants(key: str, value: Any) -> dict[str, str]:
+    """As text, which is what a result folder records."""
+    pairs = isinstance(value, list) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in value)
+    checks.expect(key, value, pairs or isinstance(value, Mapping), 'a dict such as {"pixel_mask": 1}')
+    return {str(name): ",".join(map(str, items(numbers))) for name, numbers in dict(value).items()}
+
+
+def _check_command(key: str, value: Any) -> list[str]:
+    checks.expect(key, value, isinstance(value, list | tuple), "a list of the program and its arguments")
+    return [str(word) if isinstance(word, int | float) else checks.path(key, word) for word in value]
+
+
+_CONSTANTS = ValueKind(_check_constants, type=_read_constant, action="append", metavar="NAME=VALUE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunnerOptions(Options):
+    """What both commands tell a runner."""
+
+    heading = "Run the model"
+
+    constant: Mapping[str, Any] | None = option(
+        _CONSTANTS, "fill this input with a number, or its last axis with A,B,C; may be repeated"
+    )
+    overwrite: bool = option(SWITCH, "remove the recorded results, and run all files anew", default=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferOptions(RunnerOptions):
+    batch_size: int | None = option(
+        COUNT, "fix a dynamic batch axis and join files to fill it (default: run each file alone)", "--batch_size"
+    )
+    limit: int | None = option(COUNT, "run only the first N files")
+    partial: bool = option(SWITCH, "run what there is of an unfinished conversion, such as one shard", default=False)
+    progress: Progress | None = option(CALLBACK)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(RunnerOptions):
+    """What `run` feeds its tensors to."""
+
+    model: PathLike | None = option(
+        FILE, "run this in onnxruntime, with no tensor files", "--onnx", metavar="MODEL.onnx"
+    )
+    command: Sequence[Any] | None = option(ValueKind(_check_command))
+    max_disk: int | None = option(SIZE, "for a command's tensors (default: 4G, or half of what is free)")
+    model_batch: int | None = option(COUNT, "the model's batch, if it joins several files to fill one")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(ModelOptions, JobOptions, WorkOptions):
+    pass

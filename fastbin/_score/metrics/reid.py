@@ -1,0 +1,112 @@
+"""Re-identification: how high a query's own vehicle or person ranks in the gallery, seen by another camera."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastbin._base.errors import RefusedError
+from fastbin._options.record import option
+from fastbin._options.values import (
+    SWITCH,
+)
+from fastbin._score.features import read_features
+from fastbin._score.inputs import stem_of
+from fastbin._score.metrics import Metric, MetricTable
+from fastbin._score.predictions import Predictions
+from fastbin._system.threads import in_order
+
+# VeRi's 0002_c002_00030600_0, Market-1501's 0002_c1s1_000451_03 and DukeMTMC's 0005_c2_f0046985.
+_IDS = re.compile(r"(-?[0-9]{1,18})_c([0-9]{1,18})")
+_JUNK = -1  # Market-1501 gives this identity to crops that must count neither way.
+_DISTANCES_PER_BLOCK = 1 << 21
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reid(Metric):
+    """re-identification: mAP and rank-1, -5 and -10"""
+
+    keys = ("map", "rank1", "rank5", "rank10")
+    example = "--inputs query_bins gallery_bins"
+    folders = 2
+
+    normalize: bool = option(SWITCH, "scale each feature to length 1 first", default=False)
+
+    def measure(self, *results: Predictions) -> MetricTable:
+        return _reid(results[0], results[1], self.normalize)
+
+    def more_lines(self, table: MetricTable) -> Iterator[str]:
+        count = table["queries_without_match"]
+        yield (
+            f"{table['queries']:,} queries in a gallery of {table['gallery']:,}, output {table['output']} read as "
+            f"{table['dtype']}" + (f", {count:,} more without a match left out" if count else "")
+        )
+
+
+def _reid(query: Predictions, gallery: Predictions, normalize: bool) -> MetricTable:
+    (query_ids, query_cameras), (gallery_ids, gallery_cameras) = _identities(query), _identities(gallery)
+    asked, offered = query.only_output(largest=True), gallery.only_output(largest=True)
+    if asked.width != offered.width:
+        raise RefusedError(
+            f"{asked.path(asked.usual)} has {asked.width:,} values per image and {offered.path(offered.usual)} has "
+            f"{offered.width:,}",
+            "give the results of one model, or check --output and --dtype",
+        )
+    queries, entries = read_features(asked, normalize), read_features(offered, normalize)
+    # Moving the origin changes no distance, and keeps float32 from cancelling in |a|² + |b|² - 2ab.
+    centre = entries.mean(axis=0)
+    queries -= centre
+    entries -= centre
+    lengths = np.einsum("ij,ij->i", entries, entries)
+    step = max(1, _DISTANCES_PER_BLOCK // len(entries))
+
+    def judge(start: int) -> list[tuple[float, int]]:
+        """The average precision and the first match's rank of each query in a block that has a match."""
+        judged = []
+        # A query's own length is the same along its row, and so does not change the order.
+        for index, distances in enumerate(lengths - 2 * (queries[start : start + step] @ entries.T), start):
+            same = gallery_ids == query_ids[index]
+            counted = ~(same & (gallery_cameras == query_cameras[index])) & (gallery_ids != _JUNK)
+            ranks = np.flatnonzero(same[counted][np.argsort(distances[counted], kind="stable")])
+            if len(ranks):
+                judged.append((float(np.mean(np.arange(1, len(ranks) + 1) / (ranks + 1))), int(ranks[0])))
+        return judged
+
+    judged, starts = [], range(0, len(queries), step)
+    for start, block in zip(starts, in_order(judge, starts, query.threads), strict=True):
+        judged += block
+        if query.options.progress:
+            query.options.progress(min(start + step, len(queries)), len(queries))
+    if not judged:
+        raise RefusedError(
+            f"no query in {query.folder.path} has a match from another camera in {gallery.folder.path}",
+            "give the query's results first and the gallery's second",
+        )
+    precisions, firsts = np.array(judged).T
+    return {
+        "map": float(precisions.mean()),
+        **{f"rank{rank}": float(np.mean(firsts < rank)) for rank in (1, 5, 10)},
+        "queries": len(judged),
+        "queries_without_match": query.images - len(judged),
+        "gallery": gallery.images,
+        **asked.describe(),
+        "images": query.images + gallery.images,
+        "part": "; ".join(dict.fromkeys(query.parts + gallery.parts)) or None,
+    }
+
+
+def _identities(results: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's identity and camera. Numbers of class folders would not agree between query and gallery."""
+    pairs = []
+    for sample in results.samples:
+        if not (match := _IDS.match(stem_of(sample.name))):
+            raise RefusedError(
+                f"{results.inputs.origin}: the name {sample.name!r} does not begin with an identity and a camera, as "
+                "0002_c002_00030600_0.jpg does",
+                "give --inputs, or --labels with the images' names in order",
+            )
+        labelled = isinstance(sample.label, int) and not results.inputs.labels_number_folders
+        pairs.append((sample.label if labelled else int(match[1]), int(match[2])))
+    identities, cameras = np.array(pairs).T
+    return identities.copy(), cameras.copy()

@@ -1,0 +1,1 @@
+"""A tensor folder whose files are made as they are read, and its mount."""

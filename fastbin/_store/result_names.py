@@ -1,0 +1,120 @@
+"""How ais_bench, msame, `infer` and users' commands name their results. No other file knows that."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+from fastbin._base.errors import RefusedError
+
+MSAME = "_output"  # What msame puts before the output's number.
+_READABLE = (".bin", ".txt", ".npy")
+_RESULT = re.compile(r"(.*)_([0-9]{1,4})\.(?:bin|txt|npy)", re.IGNORECASE | re.DOTALL)
+_NUMBERED = re.compile(r"(.*)_[0-9]+\.[^.]*", re.DOTALL)
+#: The results' names in a folder: by their input's stem, and then by the output's number.
+ResultNames = dict[str, dict[int, str]]
+
+
+def stems_of(name: str) -> tuple[str, str]:
+    """Of an input file. ais_bench cuts its name at the first dot, and msame at the last."""
+    return name.partition(".")[0], name.rpartition(".")[0]
+
+
+def result_name(input_name: str, output: int) -> str:
+    """As ais_bench gives it."""
+    return f"{stems_of(input_name)[0]}_{output}.bin"
+
+
+def refuse_colliding(folder: Path, input_names: Sequence[str]) -> None:
+    owners: dict[str, str] = {}
+    for name in input_names:
+        result = result_name(name, 0)
+        if (owner := owners.setdefault(result, name)) != name:
+            raise RefusedError(
+                f"{folder / owner} and {name} would both give {result}, as results are named up to the first dot",
+                "rename one",
+            )
+
+
+def numbered_outputs(input_name: str, results: Collection[str]) -> dict[int, str]:
+    """One input's results that hold numbers: by the numbers in their names, or else in order."""
+    readable = sorted(result for result in results if result.lower().endswith(_READABLE))
+    stems = {stem + mark for stem in stems_of(input_name) for mark in ("", MSAME)}
+    matches = ((_RESULT.fullmatch(os.path.basename(result)), result) for result in readable)
+    numbered = {int(match[2]): result for match, result in matches if match and match[1] in stems}
+    return numbered if len(numbered) == len(readable) else dict(enumerate(readable))
+
+
+def find_results(path: Path) -> tuple[Path, ResultNames, str]:
+    """Those in the folder or, as ais_bench and msame add a dated one, in the only folder below that has any.
+
+    Gives that folder, the names, and what the tool puts between a stem and a number.
+    """
+    found = []
+    for folder, below, names in os.walk(path, onerror=_unreadable):
+        matches = [match for name in names if not name.startswith("._") and (match := _RESULT.fullmatch(name))]
+        shallow = len(Path(folder).relative_to(path).parts) < 2
+        below[:] = sorted(name for name in below if not name.startswith(".")) if shallow and not matches else []
+        if matches:
+            found.append((Path(folder), matches))
+    if not found:
+        raise no_results(path)
+    if len(found) > 1:
+        raise RefusedError(f"{path} holds several runs, such as {found[0][0]} and {found[1][0]}", "give one of them")
+    place, matches = found[0]
+    mark = MSAME if 2 * sum(match[1].endswith(MSAME) for match in matches) > len(matches) else ""
+    by_stem: ResultNames = {}
+    for match in matches:
+        other = by_stem.setdefault(match[1].removesuffix(mark), {}).setdefault(int(match[2]), match[0])
+        if other != match[0]:
+            raise RefusedError(f"{place / other} and {match[0]} are the same result from two runs", "remove one run")
+    return place, by_stem, mark
+
+
+def no_results(path: Path) -> RefusedError:
+    return RefusedError(
+        f"{path} holds no results, which have names like 0_0.bin or cat_output_0.txt",
+        "give the folder that the model's run wrote",
+    )
+
+
+def _unreadable(error: OSError) -> None:
+    raise RefusedError(f"{error.filename}: {error.strerror}", "check its permissions")
+
+
+def joint_stems(first: Collection[str], second: Collection[str]) -> list[str]:
+    """The stems of two folders together. msame's cat.1 and ais_bench's cat are one input."""
+    ours, theirs = set(first), set(second)
+    shortened = {stems_of(stem)[0] for stem in ours ^ theirs if "." in stem}
+    return sorted((ours | theirs) - (shortened - (ours & theirs)))
+
+
+def _numbered(name: str) -> Iterator[str]:
+    """ais_bench's NAME_0.bin, and msame's NAME_output_0.txt."""
+    if found := _NUMBERED.fullmatch(name):
+        yield from (found[1], found[1].removesuffix(MSAME))
+
+
+def _alike(name: str) -> Iterator[str]:
+    """NAME, NAME.txt, NAME.bin.out."""
+    yield name
+    yield from (name[: found.start()] for found in reversed(list(re.finditer(r"\.", name))))
+
+
+def _prefixed(name: str) -> Iterator[str]:
+    """NAME_boxes.npy."""
+    return (name[: found.start()] for found in reversed(list(re.finditer(r"[-_.]", name))))
+
+
+def results_of(inputs: Sequence[str], paths: Sequence[Path]) -> dict[str, list[Path]]:
+    """By the strictest way of naming that gives every input a result, or else by the one that comes closest."""
+    stems = {stems_of(name)[cut]: name for cut in (0, 1) for name in inputs}
+
+    def by(rule: Callable[[str], Iterator[str]]) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for path in paths:
+            if owner := next(filter(None, map(stems.get, rule(path.name))), None):
+                found.setdefault(owner, []).append(path)
+        return found
+
+    return max(map(by, (_numbered, _alike, _prefixed)), key=len)
