@@ -68,7 +68,8 @@ def _libraries(problems: list[str]) -> Facts:
 
 def _packages() -> Facts:
     """What is installed of the core's and the extras' requirements."""
-    names, found = {*_OPENCVS, "torch-npu"}, {}
+    names = {*_OPENCVS, "torch-npu"}
+    found = {}
     with contextlib.suppress(metadata.PackageNotFoundError):  # Run from a clone.
         needs = [line for line in metadata.requires("fastbin") or () if not re.search("extra == .test.", line)]
         names.update(re.split(r"[^\w.-]", line)[0] for line in needs)

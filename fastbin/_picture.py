@@ -77,7 +77,8 @@ def pictures(tensor: np.ndarray, recipe: Recipe | None) -> Iterator[np.ndarray]:
     """The RGB pixels of each image. Without a recipe, the values are stretched from black to white."""
     tensor = tensor[None] if tensor.ndim == 2 else tensor
     if recipe and function_of(recipe):
-        tensor, recipe = tensor if recipe.scale is None else model_input(recipe, tensor), None
+        tensor = tensor if recipe.scale is None else model_input(recipe, tensor)
+        recipe = None
     if tensor.ndim not in (3, 4) or not tensor.size or not {tensor.shape[-3], tensor.shape[-1]} & {1, 3}:
         raise RefusedError(f"shape {tensor.shape} is not an image", "it needs 1 or 3 channels, first or last")
     if tensor.dtype.kind not in "fiu":
@@ -123,7 +124,8 @@ def grid(images: Sequence[np.ndarray]) -> np.ndarray:
 
 def value_range(tensor: np.ndarray) -> tuple[float, float]:
     """The least and greatest finite value."""
-    low, high = float(tensor.min()), float(tensor.max())
+    low = float(tensor.min())
+    high = float(tensor.max())
     if math.isfinite(high - low):
         return low, high
     finite = tensor[np.isfinite(tensor)]

@@ -10,7 +10,9 @@ from typing import IO
 from fastbin._base.errors import RefusedError
 from fastbin._base.limits import MAX_TEXT_BYTES
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "gb18030", "cp1252"]
+# Bytes seldom fit one of these by chance, so that outweighs how much like prose the text looks. File names are none.
+_STRICT_ENCODINGS = ["ascii", "utf_8", "gb2312"]
+_ENCODINGS = [*_STRICT_ENCODINGS, "utf_16", "utf_32", "utf_16_le", "utf_16_be", "gb18030", "cp1252"]
 _HEAD_BYTES = 1 << 12
 _BLOCK_BYTES = 1 << 20
 _CONTROL_CODES = re.compile(r"[\x01-\x06\x0e-\x19]")
@@ -20,7 +22,9 @@ def decode_text(data: bytes | bytearray) -> str | None:
     """None for bytes that are no text."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    strict = (each for name in _STRICT_ENCODINGS for each in matches if name in each.could_be_from_charset)
+    match = next(strict, matches.best())
     return None if match is None else str(match)
 
 

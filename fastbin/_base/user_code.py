@@ -75,7 +75,8 @@ def _files_digest(reference: str) -> str:
     import sysconfig
 
     installed = (*(sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
-    waiting, contents = [sys.modules[_module_name(reference)]], dict[str, bytes]()
+    waiting = [sys.modules[_module_name(reference)]]
+    contents = dict[str, bytes]()
     while waiting:
         module = waiting.pop()
         path = vars(module).get("__file__") or ""

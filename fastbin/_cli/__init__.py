@@ -71,5 +71,7 @@ def run_as_program() -> NoReturn:
     if code == _INTERRUPTED:
         # A worker may still be inside a huge image; all is cleaned up, so nothing needs to wait for it.
         os._exit(code)
-    gc.freeze()  # The interpreter would otherwise walk through every object of NumPy, OpenCV and LLVM as it ends.
+    # Spares the interpreter a last walk through every object. A user's code needs it to close its files, and onnx too.
+    if not sys.modules.keys() & {"fastbin._base.user_code", "onnx"}:
+        gc.freeze()
     sys.exit(code)

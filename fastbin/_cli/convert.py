@@ -28,7 +28,7 @@ def define_presets(parser: Parser) -> None:
     summary = "list the presets, or print a preset or a model's preprocessing as a recipe file"
     parser.introduce("[NAME]", summary, "yolo --size 320 > yolo.toml")
     parser.set_defaults(run=_presets, recipe=None, transform=None, function=None)
-    add = parser.add_mutually_exclusive_group().add_argument
+    add = parser.group("Choose what to print").add_mutually_exclusive_group().add_argument
     add("preset", nargs="?", metavar="NAME", help="the preset to print")
     add("--model", metavar="NAME_OR_FOLDER", help="print the preprocessing of this timm or Hugging Face model")
     add_variant_flags(parser)

@@ -127,7 +127,8 @@ def _show(args: argparse.Namespace) -> int:
         if recipe is None and not (args.pixel_format and args.shape):
             raise RefusedError("a recorded file needs no device flags", "for a foreign one, also give its recipe")
         recipe = adjusted(recipe or Recipe(), args)
-    limit, files = args.limit or (_DRAWN if args.file.is_dir() else None), []
+    limit = args.limit or (_DRAWN if args.file.is_dir() else None)
+    files = []
     drawn: list[Any] = []
     for path, tensor, its_recipe in read_tensors(args.file, recipe, args.shape, args.dtype):
         drawn += itertools.islice(pictures(tensor, its_recipe), limit and limit - len(drawn))

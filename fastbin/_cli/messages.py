@@ -26,7 +26,8 @@ class _Handler(logging.Handler):
 
 @contextlib.contextmanager
 def showing_log(quiet: bool) -> Iterator[None]:
-    log, handler = logging.getLogger("fastbin"), _Handler()
+    log = logging.getLogger("fastbin")
+    handler = _Handler()
     before = log.level, log.propagate
     log.addHandler(handler)
     log.setLevel(logging.WARNING if quiet else logging.INFO)
@@ -43,7 +44,8 @@ class ProgressBar(contextlib.AbstractContextManager["ProgressBar"]):
     """A bar on a terminal, and a plain line every few seconds in a log."""
 
     def __init__(self, unit: str, quiet: bool) -> None:
-        self._unit, self._quiet = unit, quiet
+        self._unit = unit
+        self._quiet = quiet
         self._bar: Any = None
         self._started = self._last_line = 0.0
 
@@ -61,7 +63,8 @@ class ProgressBar(contextlib.AbstractContextManager["ProgressBar"]):
                 self._bar = tqdm(total=total, initial=done, unit=f" {self._unit}", unit_scale=scaled, leave=False)
             self._bar.update(done - self._bar.n)
         elif done and now - self._last_line >= _LOG_LINE_SECONDS:
-            self._last_line, rate = now, done / (now - self._started)
+            self._last_line = now
+            rate = done / (now - self._started)
             minutes, seconds = divmod(round((total - done) / rate), 60)
             say(f"{done:,} of {total:,} {self._unit}, {rate:,.0f}/s, {minutes}:{seconds:02} left")
 

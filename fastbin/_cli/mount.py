@@ -40,7 +40,9 @@ def _mount(args: argparse.Namespace) -> int:
             contextlib.closing(TensorCache(catalog, options.workers or usable_cpus(), options.memory))
         )
         catalog.warn()
-        folder, recipe, files = MountedFolder(catalog, cache), catalog.job.recipe, len(catalog.selection.files)
+        folder = MountedFolder(catalog, cache)
+        recipe = catalog.job.recipe
+        files = len(catalog.selection.files)
         folder.write_side_files()
 
         def on_ready() -> None:

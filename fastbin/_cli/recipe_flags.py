@@ -11,7 +11,7 @@ from fastbin._base.errors import RefusedError
 from fastbin._cli.arguments import Parser, numbers, side_or_size
 from fastbin._steps.spec import DTYPES
 
-_CHOOSE = "Choose the recipe (one of the first flags)"
+_CHOOSE = "Choose the recipe"
 _ADJUST = "Adjust the tensors for a device"
 _ADJUSTED = ("dtype", "layout", "pillow_order", "scale", "zero_point", "pixel_format")
 
@@ -74,7 +74,8 @@ def _function_recipe(args: argparse.Namespace) -> fastbin.Recipe:
             raise RefusedError(
                 f"--{key.replace('_', '-')} cannot reach into a function", f"do that inside {args.function}"
             )
-    takes, dtype = args.function_takes or "image", getattr(args, "dtype", None)
+    takes = args.function_takes or "image"
+    dtype = getattr(args, "dtype", None)
     return fastbin.from_function(args.function, takes=takes, varies=args.function_varies, dtype=dtype)
 
 

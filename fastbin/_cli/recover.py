@@ -106,7 +106,8 @@ def _preset_flags(recovery: Recovery) -> str | None:
 
     if not recovery.preset:
         return None
-    (name, size), recipe = recovery.preset, recovery.recipe
+    name, size = recovery.preset
+    recipe = recovery.recipe
     usual = pinned(preset(name, size=size))
     changed = [key for key in ("dtype", "layout", "pillow_order") if getattr(recipe, key) != getattr(usual, key)]
     flags = {"preset": name, "size": size} | {key.replace("_", "-"): getattr(recipe, key) for key in changed}
@@ -157,7 +158,9 @@ def _write(path: Path, text: str, recovery: Recovery, replaces: bool) -> str | N
 
 
 def _lines(result: dict[str, Any], args: argparse.Namespace) -> Iterator[str]:
-    searched, held_out, problems = len(result["searched"]), len(result["held_out"]), result["problems"]
+    searched = len(result["searched"])
+    held_out = len(result["held_out"])
+    problems = result["problems"]
     if not args.output:
         yield result["recipe"]
     # As comments, so that the whole output is a recipe file.

@@ -30,7 +30,8 @@ def sigterm_as_ctrl_c() -> Iterator[list[int]]:
 
     signalled: list[int] = []
     wanted = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before, report = {number: signal.getsignal(number) for number in wanted}, sys.unraisablehook
+    before = {number: signal.getsignal(number) for number in wanted}
+    report = sys.unraisablehook
     try:
         sys.unraisablehook = on_lost_error
         for number in before:

@@ -30,7 +30,9 @@ _log = logging.getLogger("fastbin")
 _TASK_BYTES = 4 << 30
 _TASK_IMAGES = 2048
 _CONNECT_SECONDS = 10
-_LOOK_SECONDS, _REMIND_SECONDS, _GIVE_UP_SECONDS = 1, 60, 600
+_LOOK_SECONDS = 1
+_REMIND_SECONDS = 60
+_GIVE_UP_SECONDS = 600
 
 
 def _fingerprint(recipe: Recipe) -> dict[str, str]:
@@ -77,7 +79,9 @@ class _Watch:
     """Says so while the scheduler has no workers, and gives up if all that it had stay away."""
 
     def __init__(self, client: Any) -> None:
-        self._client, self._looked, self._said = client, -math.inf, -math.inf
+        self._client = client
+        self._looked = -math.inf
+        self._said = -math.inf
         self._last_seen: float | None = None
 
     def look(self) -> None:
@@ -86,7 +90,8 @@ class _Watch:
             return
         self._looked = now
         if self._client.nthreads():
-            self._last_seen, self._said = now, -math.inf
+            self._last_seen = now
+            self._said = -math.inf
         elif self._last_seen is not None and now - self._last_seen > _GIVE_UP_SECONDS:
             raise FastbinError(
                 "all of the cluster's workers are gone",
@@ -100,7 +105,9 @@ class _Watch:
 
 class Cluster:
     def __init__(self, client: Any, job: Job) -> None:
-        self._client, self._job, self._wanted = client, job, _fingerprint(job.recipe)
+        self._client = client
+        self._job = job
+        self._wanted = _fingerprint(job.recipe)
         answers = client.run(_objection, job.recipe, self._wanted, job.reader.root, on_error="return")
         for address, answer in answers.items():
             if isinstance(answer, BaseException):
@@ -120,14 +127,16 @@ class Cluster:
     ) -> None:
         from distributed import KilledWorker
 
-        client, job = self._client, self._job
+        client = self._client
+        job = self._job
         # As a task's result, not scattered: the scheduler can then restore it when its holder is lost.
         shared = client.submit(_unpacked, _packed(job), pure=False)
         running = {
             client.submit(_convert_chunk, shared, chunk, samples, options, workspace, self._wanted, pure=False): chunk
             for chunk in self._chunks(files)
         }
-        done, watch = 0, _Watch(client)
+        done = 0
+        watch = _Watch(client)
         while running:
             time.sleep(0.1)
             watch.look()
@@ -148,7 +157,8 @@ class Cluster:
             tick(done)
 
     def _chunks(self, files: list[int]) -> Iterator[list[int]]:
-        recipe, per_file = self._job.recipe, self._job.packing.per_file
+        recipe = self._job.recipe
+        per_file = self._job.packing.per_file
         slots = sum(self._client.nthreads().values())
         images = min(_TASK_IMAGES, _TASK_BYTES // (tensor_bytes(recipe) or 1))
         size = max(min(images // per_file, len(files) // (4 * (slots or 8))), 1)

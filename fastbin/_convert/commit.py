@@ -51,22 +51,29 @@ class Committer:
     def __init__(
         self, plan: Plan, partial_names: list[str], folders: Folders, journal: Journal, errors: dict[int, str]
     ) -> None:
-        self._plan, self._partial_names, self._folders = plan, partial_names, folders
-        self._journal, self._errors = journal, errors
-        self._job, images = plan.job, len(plan.indices)
+        self._plan = plan
+        self._partial_names = partial_names
+        self._folders = folders
+        self._journal = journal
+        self._errors = errors
+        self._job = plan.job
+        images = len(plan.indices)
         self._stamps = np.zeros((images, 3), np.int64)
         self._sizes, self._extents = np.zeros((2, images, 2), np.int64)
         self._source_digests, self._digests = np.zeros((2, images), np.int64)
-        self._missing, self._counting = plan.counts.copy(), threading.Lock()
+        self._missing = plan.counts.copy()
+        self._counting = threading.Lock()
         self._may_differ = self._job.packing.per_file > 1 and self._job.recipe.shape is None
 
     def enter(self, load: Load, written: Written) -> None:
         """Waits for the writes, and commits each file that they complete."""
         for write in written.receipt.writes:
             write.result()
-        stamps, positions = np.concatenate(load.stamps), np.array(written.positions, np.int64)
+        stamps = np.concatenate(load.stamps)
+        positions = np.array(written.positions, np.int64)
         read = slice(load.first, load.first + len(stamps))
-        self._stamps[read], self._source_digests[read] = stamps, np.concatenate(load.digests)
+        self._stamps[read] = stamps
+        self._source_digests[read] = np.concatenate(load.digests)
         self._sizes[positions] = np.array(load.sizes[: 2 * len(positions)]).reshape(-1, 2)
         self._extents[positions] = np.array(written.extents).reshape(-1, 2)
         self._digests[positions] = written.receipt.digests
@@ -83,7 +90,8 @@ class Committer:
             self._commit(files)
 
     def _keep_if_whole(self, file: int) -> bool:
-        start, count = int(self._plan.starts[file]), int(self._plan.counts[file])
+        start = int(self._plan.starts[file])
+        count = int(self._plan.counts[file])
         indices = self._plan.indices[start : start + count].tolist()
         if self._may_differ:
             self._note_odd_sizes([at for at, index in enumerate(indices, start) if index not in self._errors])
@@ -97,7 +105,8 @@ class Committer:
         if not positions or (self._sizes[positions] == self._sizes[positions[0]]).all():
             return
         sizes = [geometry_of(self._job.recipe.steps, *size).size for size in self._sizes[positions].tolist()]
-        usual, indices = collections.Counter(sizes).most_common(1)[0][0], self._plan.indices[positions].tolist()
+        usual = collections.Counter(sizes).most_common(1)[0][0]
+        indices = self._plan.indices[positions].tolist()
         example = self._job.reader.names[indices[sizes.index(usual)]]
         for index, size in zip(indices, sizes, strict=True):
             if size != usual:
@@ -107,12 +116,17 @@ class Committer:
                 )
 
     def _commit(self, files: np.ndarray) -> None:
-        plan, reader, folders = self._plan, self._job.reader, self._folders
-        starts, counts = plan.starts[files], plan.counts[files]
+        plan = self._plan
+        reader = self._job.reader
+        folders = self._folders
+        starts = plan.starts[files]
+        counts = plan.counts[files]
         positions = spans(starts, counts)
-        names, indices = [plan.names[file] for file in files.tolist()], plan.indices[positions].tolist()
+        names = [plan.names[file] for file in files.tolist()]
+        indices = plan.indices[positions].tolist()
         labels = [reader.labels[index] for index in indices] if reader.labels else []
-        partial, final = Files([self._partial_names[file] for file in files.tolist()]), Files(names)
+        partial = Files([self._partial_names[file] for file in files.tolist()])
+        final = Files(names)
         status = partial.stat(folders.workspace)
         partial.raise_first_error()
         numbers = {

@@ -72,8 +72,12 @@ def prepare(job: Job, options: WriteOptions) -> Conversion:
 
 def execute(run: Conversion) -> Report:
     progress = run.options.progress
-    job, options, selection, began = run.job, run.options, run.selection, time.perf_counter()
-    writer, bottleneck = _sinks.choose(options.writer, job.folder, tensor_bytes(job.recipe), selection.samples), None
+    job = run.job
+    options = run.options
+    selection = run.selection
+    began = time.perf_counter()
+    writer = _sinks.choose(options.writer, job.folder, tensor_bytes(job.recipe), selection.samples)
+    bottleneck = None
     if options.dry_run:
         return _report(run, Outcome(run.pending), writer, bottleneck, began)
     with explaining(job), contextlib.ExitStack() as stack:
@@ -101,7 +105,8 @@ def execute(run: Conversion) -> Report:
                 run.pending, selection.samples, replace(options, progress=None), workspace, errors, tick, clipping
             )
         elif run.pending:
-            plan, workers = Plan(job, run.pending, selection.samples), options.workers or usable_cpus()
+            plan = Plan(job, run.pending, selection.samples)
+            workers = options.workers or usable_cpus()
             writer, bottleneck = make_files(plan, workspace, journal, options.writer, workers, errors, tick, clipping)
         # Other machines trust only flushed files, and a shard's neighbours are on other machines.
         if options.sync or options.shard:
@@ -122,9 +127,11 @@ def explaining(job: Job) -> Iterator[None]:
         job.reader.check()
         path = os.fspath(error.filename or "")
         path = path if "/" in path else os.path.join(job.output, path)
-        cause, fix = error.strerror or error, _FIXES.get(error.errno or 0, fix_for(error))
+        cause = error.strerror or error
+        fix = _FIXES.get(error.errno or 0, fix_for(error))
         if error.errno == errno.ENOSPC and free_inodes(job.folder) < space.SPARE_INODES:
-            cause, fix = "the file system has no inodes left", "remove some files there"
+            cause = "the file system has no inodes left"
+            fix = "remove some files there"
         raise FastbinError(f"{path}: {cause}", f"{fix}, then run the same command again to finish the job") from None
     except MemoryError as error:
         raise FastbinError(explained(error)) from None
@@ -134,7 +141,8 @@ def _ticker(
     job: Job, errors: dict[int, str], journal: Journal, workspace: Path, progress: Callable[[int], object]
 ) -> Callable[[int], None]:
     """Shows progress and new errors, and flushes now and then so that a power cut costs minutes, not the run."""
-    checkpoint, reported = time.monotonic() + _CHECKPOINT_SECONDS, 0
+    checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
+    reported = 0
 
     def tick(done: int) -> None:
         nonlocal checkpoint, reported
@@ -153,8 +161,10 @@ def _ticker(
 
 
 def _report(run: Conversion, outcome: Outcome, writer: str, bottleneck: Bottleneck | None, began: float) -> Report:
-    job, selection = run.job, run.selection
-    images, unwritten = selection.images_in(selection.files), selection.images_in(outcome.lacking)
+    job = run.job
+    selection = run.selection
+    images = selection.images_in(selection.files)
+    unwritten = selection.images_in(outcome.lacking)
     converted = selection.images_in(set(run.pending).difference(outcome.lacking))
     return Report(
         output=job.output,

@@ -44,7 +44,8 @@ def folder_state(
                 "Choose another folder, or add --overwrite to replace them",
             )
         return FolderState(None, False, Current.nothing(job))
-    differences, moved = earlier.differences(manifest), _place(earlier) != _place(manifest)
+    differences = earlier.differences(manifest)
+    moved = _place(earlier) != _place(manifest)
     if not differences and not (moved and overwrite):
         current = current_files(job, inventory, np.ones_like(unread) if overwrite else None if moved else unread)
         if current.same_images or not moved:
@@ -65,7 +66,8 @@ def _place(manifest: Manifest) -> str:
 
 def claim(job: Job, manifest: Manifest, state: FolderState, overwrite: bool, cut: int) -> int:
     """Call it while the folder is held exclusively. Returns how many tensors of another job it removed."""
-    others, removed = sharing.sweep(job.folder), 0
+    others = sharing.sweep(job.folder)
+    removed = 0
     try:
         earlier = read_manifest(job.folder)
     except DamagedManifestError:
@@ -122,7 +124,8 @@ def describe(job: Job, manifest: Manifest, earlier: Manifest | None, held: np.nd
 def described(job: Job, manifest: Manifest, held: np.ndarray) -> Manifest:
     """With notes on all that the whole folder holds, so that readers can tell what it lacks."""
     samples = min(len(job.reader.names), manifest.limit or len(job.reader.names))
-    files, counts = np.arange(job.packing.file_count(samples)), held.copy()
+    files = np.arange(job.packing.file_count(samples))
+    counts = held.copy()
     counts[files] = np.maximum(counts[files], job.packing.member_counts(files, samples))
     names = job.reader.names
     if counts.sum() < len(names):

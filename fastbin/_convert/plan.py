@@ -9,15 +9,18 @@ from fastbin._options.convert import WriteOptions
 from fastbin._recipe.recipe import tensor_bytes
 
 # A task is large enough to hide its Python, and small enough for an interrupt to lose little.
-_TASK_BYTES, _TASK_IMAGES = 128 << 20, 256
+_TASK_BYTES = 128 << 20
+_TASK_IMAGES = 256
 
 
 class Selection:
     """The part of a job that `--limit` and `--shard` select."""
 
     def __init__(self, job: Job, options: WriteOptions) -> None:
-        count, (first, step) = len(job.reader.names), options.shard or (0, 1)
-        self._packing, self._per_file = job.packing, job.packing.per_file
+        count = len(job.reader.names)
+        first, step = options.shard or (0, 1)
+        self._packing = job.packing
+        self._per_file = job.packing.per_file
         self.samples = min(count, options.limit or count)
         self.files = range(first, job.packing.file_count(self.samples), step)
         self.cut = self.samples if self.samples < count and self.samples % self._per_file else 0
@@ -44,7 +47,9 @@ class Plan:
     """
 
     def __init__(self, job: Job, files: Sequence[int], samples: int) -> None:
-        numbers, self.job, self.samples = np.array(files, np.int64), job, samples
+        numbers = np.array(files, np.int64)
+        self.job = job
+        self.samples = samples
         self.names = [job.files[file] for file in files]
         self.counts = job.packing.member_counts(numbers, samples)
         self.starts = self.counts.cumsum() - self.counts
@@ -58,9 +63,12 @@ class Plan:
 
     def tasks(self, workers: int) -> Iterator[range]:
         """Runs of positions. They shrink so that all workers end together."""
-        start, total, per_file = 0, len(self.indices), self.job.packing.per_file
+        start = 0
+        total = len(self.indices)
+        per_file = self.job.packing.per_file
         while start < total:
-            count, slot = max(min(self.task_images, (total - start) // (2 * workers)), 1), int(self.slot[start])
+            count = max(min(self.task_images, (total - start) // (2 * workers)), 1)
+            slot = int(self.slot[start])
             # Whole files where possible, because threads that write to one file wait for each other.
             count = count // per_file * per_file if slot == 0 and count >= per_file else min(count, per_file - slot)
             yield range(start, min(start + count, total))

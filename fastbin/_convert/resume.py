@@ -34,23 +34,26 @@ def current_files(job: Job, inventory: Inventory, unread: np.ndarray | None = No
     held, sizes, _, _ = nothing = Current.nothing(job)
     if not (inventory.records >= 0).any():
         return nothing
-    history, packing, reader = inventory.history, job.packing, job.reader
+    history = inventory.history
+    packing = job.packing
+    reader = job.reader
     places = positions(job.files, inventory.places)
     records = np.where(places >= 0, inventory.records[places], -1)
     counts = history.files["counts"][records]
     fitting = (records >= 0) & (counts <= packing.member_counts(np.arange(len(held)), len(reader.names)))
     files = fitting.nonzero()[0]
-    places, records, counts = places[files], records[files], counts[files]
+    places = places[files]
+    records = records[files]
+    counts = counts[files]
     readable = inventory.has_digest(places) & (True if unread is None else ~unread[files])
 
     # By image: each one's index in the source, its row in the history, and its entry in `files`.
-    images, rows, owners = (
-        packing.images(files, counts),
-        history.images_of(records),
-        np.arange(len(files)).repeat(counts),
-    )
+    images = packing.images(files, counts)
+    rows = history.images_of(records)
+    owners = np.arange(len(files)).repeat(counts)
     sizes[images] = history.images["sizes"][rows]
-    then, now = Evidence.recorded(history, rows), Evidence.present(reader, images)
+    then = Evidence.recorded(history, rows)
+    now = Evidence.present(reader, images)
     labels = objects(reader.labels or [None] * len(reader.names))[images]
     stale = changed(then, now, readable[owners])
     restamped = (then.stamps != now.stamps).any(axis=1)
@@ -71,7 +74,8 @@ def current_files(job: Job, inventory: Inventory, unread: np.ndarray | None = No
 
     unverified[owners[restamped | relabelled]] = True
     renewed = unverified & right
-    history.images["stamps"][rows], history.images["labels"][rows] = now.stamps, labels
+    history.images["stamps"][rows] = now.stamps
+    history.images["labels"][rows] = labels
     for column in ("mtime", "ctime"):
         history.files[f"{column}s"][records] = inventory.status[column][places]
     return Current(held, sizes, list(history.tables_of(records[renewed])), bool(same_images))

@@ -59,7 +59,8 @@ def check_space(job: Job, files: int, images: int, needed: int, replaced: Collec
             *(job.output, show_bytes(needed), show_bytes(free)),
         )
         return
-    item_bytes, hints = spec_of(job.recipe).item_bytes, ["free some space", "choose another folder"]
+    item_bytes = spec_of(job.recipe).item_bytes
+    hints = ["free some space", "choose another folder"]
     if item_bytes > 2:
         hints.append(f"use --dtype float16 ({show_bytes(needed / 2)})")
     if item_bytes > 1 and not any(isinstance(step, Normalize) for step in job.recipe.steps):

@@ -31,7 +31,9 @@ class StageTimings:
         self._written_bytes = self._read_bytes = 0
         self._reading = self._writing = 0.0  # The seconds that all workers have waited.
         self._decoding = 0.0  # The CPU seconds that they spent before handing pixels to the sink.
-        self._began, self._cpu, self._lock = perf_counter(), os.times(), threading.Lock()
+        self._began = perf_counter()
+        self._cpu = os.times()
+        self._lock = threading.Lock()
 
     def add(
         self,
@@ -53,8 +55,10 @@ class StageTimings:
 
     def bottleneck(self) -> Bottleneck:
         """Call it when the work ends."""
-        seconds, cpu = perf_counter() - self._began, os.times()
-        user, system = cpu.user - self._cpu.user, cpu.system - self._cpu.system
+        seconds = perf_counter() - self._began
+        cpu = os.times()
+        user = cpu.user - self._cpu.user
+        system = cpu.system - self._cpu.system
         idle = self._cores * seconds - user - system
         if idle < (1 - _BUSY) * self._cores * seconds or self._reading + self._writing < idle / 2:
             # The system's time is that of making files, unless it went into fresh pages for huge images.

@@ -47,7 +47,9 @@ def make_files(
 
     Returns the writer that it used, and what limited it.
     """
-    job, workers, stop = plan.job, affordable_threads(min(workers, len(plan.indices))), threading.Event()
+    job = plan.job
+    workers = affordable_threads(min(workers, len(plan.indices)))
+    stop = threading.Event()
     with contextlib.ExitStack() as stack:
         labels = stack.enter_context(opened(job.label_folder)) if job.label_folder else None
         folders = Folders(stack.enter_context(opened(workspace)), stack.enter_context(opened(job.folder)), labels)
@@ -124,14 +126,17 @@ class _Workers:
 
     def _write(self, task: range) -> tuple[Load, Written]:
         def consume(samples: PreparedImages) -> None:
-            began, busy = perf_counter(), thread_time()
+            began = perf_counter()
+            busy = thread_time()
             written.add(samples, self.sink.put(samples))
             if self.clipping is not None and self.plan.job.recipe.scale is not None:
                 self.clipping.append(samples.clipping())
-            worked, stored = thread_time() - busy, sum(each.stored_bytes for each in samples.placements)
+            worked = thread_time() - busy
+            stored = sum(each.stored_bytes for each in samples.placements)
             self.timings.add(len(samples), stored, decoding=-worked, writing=perf_counter() - began - worked)
 
-        written, busy_before = Written(), thread_time()
+        written = Written()
+        busy_before = thread_time()
         load = Load(self.plan.indices[task.start : task.stop].tolist(), task.start, consume, self.errors)
         self.loader.load(load)
         read_bytes = sum(int(each[:, 0].sum()) for each in load.stamps)

@@ -35,7 +35,8 @@ _log = logging.getLogger("fastbin")
 _USUAL_BUDGET = 4 * 10**9
 _BLOCK = 4096
 # What a chunk takes beside its tensors: its folders and its manifest, and for each image a part of the journal.
-_BYTES_PER_CHUNK, _BYTES_PER_IMAGE = 16 * _BLOCK, 1024
+_BYTES_PER_CHUNK = 16 * _BLOCK
+_BYTES_PER_IMAGE = 1024
 
 
 def inputs_folder(results: Path) -> str:
@@ -72,7 +73,8 @@ def run_chunks(tensors: OnDemandFolder, command: Command, folder: Path, options:
 
 def _warn_of_changes(tensors: OnDemandFolder, command: Command, results: ResultWriter) -> None:
     """No refusal, since fixing a script is how a failed run gets going again."""
-    since, ours = results.kept_since(), {os.path.realpath(sidecar.path) for sidecar in tensors.job.sidecars}
+    since = results.kept_since()
+    ours = {os.path.realpath(sidecar.path) for sidecar in tensors.job.sidecars}
     for path in command.files():
         if os.path.getctime(path) > since and os.path.realpath(path) not in ours:
             _log.warning("%s is newer than the results that are kept; if it would change them, add --overwrite", path)
@@ -80,7 +82,9 @@ def _warn_of_changes(tensors: OnDemandFolder, command: Command, results: ResultW
 
 def _chunks(tensors: OnDemandFolder, folder: Path, pending: list[int], options: RunOptions) -> Iterator[list[int]]:
     """Each has whole model batches and half the budget. Files count in full, even where they will have holes."""
-    per_file, catalog, free = tensors.job.packing.per_file, tensors.catalog, free_bytes(folder)
+    per_file = tensors.job.packing.per_file
+    catalog = tensors.catalog
+    free = free_bytes(folder)
     if options.model_batch and options.model_batch % per_file:
         raise RefusedError(
             f"files of {per_file} images cannot fill a batch of {options.model_batch}", "change --batch-size"
@@ -106,7 +110,8 @@ def _chunks(tensors: OnDemandFolder, folder: Path, pending: list[int], options: 
     for batch, size in zip(batches, sizes, strict=True):
         if used + size > room:
             yield chunk
-            chunk, used = [], 0
+            chunk = []
+            used = 0
         chunk += batch
         used += size
     if chunk:
@@ -140,7 +145,9 @@ class _Line:
 
     def make(self, files: list[int]) -> list[str]:
         """A tensor folder like any other. Returns the names of the files that had no bad image."""
-        job, catalog, errors = self._job, self._tensors.catalog, dict[int, str]()
+        job = self._job
+        catalog = self._tensors.catalog
+        errors = dict[int, str]()
         workspace = job.folder / HIDDEN / "partial"
         for folder in (job.folder.parent, job.folder, workspace.parent, workspace, workspace.with_name("journal")):
             make_folder(folder)
@@ -177,7 +184,8 @@ class _Line:
         """Waits for the command, keeps its results, and deletes its chunk."""
         if self._failure:
             raise self._failure
-        names, self._running = self._running, []
+        names = self._running
+        self._running = []
         if not names:
             return
         again = "finished chunks are kept, so fix that and run the same command again"
@@ -192,7 +200,8 @@ class _Line:
                 f"(it wrote {wrote} to {{outputs}})",
                 again,
             )
-        folder, history = self._results.folder, History(self._inputs)
+        folder = self._results.folder
+        history = History(self._inputs)
         others = sorted(set(paths).difference(*found.values()))
         moved = gather.move_results(found, folder, self._owners)
         kept = gather.move_others(others, self._outputs, folder, names[0])

@@ -26,7 +26,8 @@ def _stderr() -> int:
 
 class Command:
     def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
-        self._words, self._environment = words, environment
+        self._words = words
+        self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
         if not shutil.which(words[0]):
             raise RefusedError(

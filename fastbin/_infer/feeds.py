@@ -37,7 +37,8 @@ class FolderFeed:
         if self._device_recipe:
             shape = _shape_on_device(self._device_recipe, stored.shape[1:])
             fed = stored._replace(dtype="float32", shape=(stored.slots, *shape))
-        axes, sizes = self.spec.shape[1:], fed.shape[1:]
+        axes = self.spec.shape[1:]
+        sizes = fed.shape[1:]
         fits = len(axes) == len(sizes) and all(
             not isinstance(a, int) or a == n for a, n in zip(axes, sizes, strict=True)
         )

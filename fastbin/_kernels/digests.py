@@ -11,7 +11,8 @@ from fastbin._kernels.records import DIGEST_BYTES, SOURCE_ROW_BYTES
 
 def digest(pieces: Iterable[np.ndarray], row_bytes: int = SOURCE_ROW_BYTES) -> int:
     """Of contiguous arrays, all but the last of which hold whole rows."""
-    sums, row = np.zeros(DIGEST_BYTES, np.uint8), 0
+    sums = np.zeros(DIGEST_BYTES, np.uint8)
+    row = 0
     for piece in pieces:
         function("digest_rows", 5)(address_of(sums), address_of(piece), piece.nbytes, row_bytes, row)
         row += piece.nbytes // row_bytes

@@ -48,7 +48,8 @@ class Files:
 
     def write_and_move(self, folder: int, content: np.ndarray, sizes: np.ndarray, target: int) -> None:
         """Shares `content` out among the files, in order."""
-        self.records["size"], self.records["start"] = sizes, sizes.cumsum() - sizes
+        self.records["size"] = sizes
+        self.records["start"] = sizes.cumsum() - sizes
         function("write_files", 5)(folder, self._address, len(self.records), address_of(content), target)
         self.raise_first_error()
 

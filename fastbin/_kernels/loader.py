@@ -78,7 +78,8 @@ def _cache_name() -> str:
 
 def cache_state() -> tuple[str, str, Path | None, bool]:
     """The CPU, its features, the folder that has or would get the kernels, and whether it has them."""
-    name, folders = _cache_name(), _cache_folders()
+    name = _cache_name()
+    folders = _cache_folders()
     for folder in folders:
         if _cached(folder / name):
             return *_target(), folder, True
@@ -93,7 +94,8 @@ def _can_keep(folder: Path) -> bool:
 
 
 def _object_code() -> bytes:
-    name, folders = _cache_name(), _cache_folders()
+    name = _cache_name()
+    folders = _cache_folders()
     for folder in folders:
         if code := _cached(folder / name):
             return code
@@ -122,7 +124,8 @@ def _cached(path: Path) -> bytes | None:
         stored = path.read_bytes() if _is_private(path.parent) else b""
     except OSError:
         return None
-    digest, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    digest = stored[:_DIGEST_BYTES]
+    code = stored[_DIGEST_BYTES:]
     return code if hashlib.sha256(code).digest() == digest else None
 
 

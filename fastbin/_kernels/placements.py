@@ -18,11 +18,14 @@ class Values:
     """What each level becomes. `table` has 256 rows of channels; `terms`, TERMS rows for the arithmetic forms."""
 
     def __init__(self, spec: Spec, table: np.ndarray, form: int, terms: np.ndarray | None = None) -> None:
-        self.spec, interleaved = spec, spec.planes < spec.channels
+        self.spec = spec
+        interleaved = spec.planes < spec.channels
         self._record = record = np.zeros(1, records.VALUES)
         record["table"][0, : spec.channels] = bit_patterns(table).T
-        record["form"], record["item_bytes"] = form, spec.item_bytes
-        record["channels"], record["interleaved"] = spec.channels, interleaved
+        record["form"] = form
+        record["item_bytes"] = spec.item_bytes
+        record["channels"] = spec.channels
+        record["interleaved"] = interleaved
         if terms is not None:
             lanes = np.arange(3 * records.LANES).reshape(3, -1)
             channel_of_lane = (lanes if interleaved else lanes // records.LANES) % spec.channels
@@ -50,7 +53,8 @@ class Placement:
         fields["values"] = values.address if values else 0
         self._record = np.array([tuple(fields.pop(name, 0) for name in _FIELDS)], records.PLACEMENT)
         assert not fields
-        self.address, self.size = self._record.ctypes.data, size
+        self.address = self._record.ctypes.data
+        self.size = size
         planes, height, stored_rows, self.row_bytes = self._record[_EXTENT][0].item()
         self.nbytes = planes * height * self.row_bytes
         self.extent = self.row_bytes, self.nbytes

@@ -64,7 +64,8 @@ class PreparedImages:
         samples._rows *= len(images)
         samples.placements *= len(images)
         samples._pixels.append(images)
-        table, numbers = samples._table(), np.arange(len(images))
+        table = samples._table()
+        numbers = np.arange(len(images))
         table["pixels"] += numbers * images.strides[0]
         table["position"] += numbers
         return samples
@@ -97,7 +98,8 @@ class PreparedImages:
     def render(self, out: np.ndarray, first: int = 0, part: range | None = None, digesting: bool = False) -> None:
         """Makes the tensor of position `first` in `out[0]`, and so on."""
         part = part or range(len(self))
-        start, stride = address_of(out), out.nbytes // len(out)
+        start = address_of(out)
+        stride = out.nbytes // len(out)
         function("render_samples", 6)(*self.span(part), self.scratch(part), start - first * stride, stride, digesting)
 
 

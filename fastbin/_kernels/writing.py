@@ -21,9 +21,16 @@ class Targets:
     def __init__(
         self, folder: int, names: Sequence[str], files: np.ndarray, slot: np.ndarray, slots: np.ndarray
     ) -> None:
-        self.folder, self.names, self.files, self.slot, self.slots = folder, names, files, slot, slots
-        self._named, self._table = Files(names), np.zeros(len(files), TARGET)
-        self._table["name"], self._table["slot"], self._table["slots"] = self._named.records["name"][files], slot, slots
+        self.folder = folder
+        self.names = names
+        self.files = files
+        self.slot = slot
+        self.slots = slots
+        self._named = Files(names)
+        self._table = np.zeros(len(files), TARGET)
+        self._table["name"] = self._named.records["name"][files]
+        self._table["slot"] = slot
+        self._table["slots"] = slots
         self.address = address_of(self._table)
 
     def error(self, position: int, number: int) -> OSError:
@@ -34,7 +41,10 @@ class Piece:
     """Samples in a row whose files begin with the same header."""
 
     def __init__(self, samples: PreparedImages, part: range, targets: Targets, header: bytes) -> None:
-        self.samples, self.part, self.targets, self.header = samples, part, targets, array("B", header)
+        self.samples = samples
+        self.part = part
+        self.targets = targets
+        self.header = array("B", header)
         self.placements = samples.placements[part.start : part.stop]
 
     def write(self, *, mapped: bool, reserve: bool, behind: bool) -> None:
@@ -56,7 +66,8 @@ class Piece:
 
     def _call(self, name: str, **fields: int) -> None:
         fields["header"], fields["header_bytes"] = self.header.buffer_info()
-        fields["folder"], fields["targets"] = self.targets.folder, self.targets.address
+        fields["folder"] = self.targets.folder
+        fields["targets"] = self.targets.address
         settings = array("q", [fields.get(field, 0) for field in _FIELDS])
         if result := function(name, 3)(settings.buffer_info()[0], *self.samples.span(self.part)):
             raise self.targets.error(self.samples.positions()[self.part[settings[_FIELDS.index("done")]]], -result)

@@ -54,7 +54,9 @@ def tried(recipe: Recipe, reader: Reader) -> Recipe:
         return recipe
     from fastbin._pixels.function import FunctionPipeline
 
-    pipeline, candidates, failures = pipeline_of(recipe), range(min(len(reader.names), _TRIED)), []
+    pipeline = pipeline_of(recipe)
+    candidates = range(min(len(reader.names), _TRIED))
+    failures = []
     assert isinstance(pipeline, FunctionPipeline)
 
     def results(indices: range | list[int]) -> Iterator[tuple[int, np.ndarray]]:

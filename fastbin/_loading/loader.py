@@ -19,7 +19,8 @@ from fastbin._system.memory import memory_budget
 _GROUP_PIXELS = 2 << 20  # Smaller groups would stay in the cache, but lose as much again to the GIL.
 _GROUP_TENSOR_BYTES = 8 << 20  # The disk would run dry while the images of more are decoded.
 # From here on, an image is handled alone and within the memory budget.
-_LARGE_PIXELS, _LARGE_WORK_BYTES = 1 << 20, 8 << 20
+_LARGE_PIXELS = 1 << 20
+_LARGE_WORK_BYTES = 8 << 20
 _BYTES_PER_PIXEL = 14  # The peak of the Pillow route: its image, the RGB copy, and two copies for NumPy.
 
 
@@ -39,14 +40,17 @@ class Load:
 
 class Loader:
     def __init__(self, reader: Reader, recipe: Recipe, stopped: Callable[[], bool]) -> None:
-        self._reader, self._pipeline, self._stopped = reader, pipeline_of(recipe), stopped
+        self._reader = reader
+        self._pipeline = pipeline_of(recipe)
+        self._stopped = stopped
         self._plain_kinds = plain_kinds(self._pipeline.decoder)
         self._group_images = _GROUP_TENSOR_BYTES // (tensor_bytes(recipe) or 1)
         self._budget = memory_budget()
 
     def load(self, load: Load) -> None:
         """Has the samples consumed in order, or notes their errors."""
-        done, began = 0, perf_counter()
+        done = 0
+        began = perf_counter()
         for run in self._reader.read(load.indices):
             load.reading_seconds += perf_counter() - began
             load.stamps.append(run.stamps)
@@ -57,7 +61,8 @@ class Loader:
                 self._load_encoded(load, done, run)
             if self._stopped():
                 return
-            done, began = done + len(run.stamps), perf_counter()
+            done = done + len(run.stamps)
+            began = perf_counter()
 
     def _load_decoded(self, load: Load, start: int, images: np.ndarray) -> None:
         _, height, width, _ = images.shape
@@ -105,7 +110,8 @@ class Loader:
             full = pixels + width * height > _GROUP_PIXELS or len(group) >= self._group_images
             if group and (full or not together):
                 yield group, True
-                group, pixels = [], 0
+                group = []
+                pixels = 0
             if together:
                 group.append(place)
                 pixels += width * height
@@ -127,8 +133,11 @@ class Loader:
 
     def _load_alone(self, load: Load, number: int, run: Encoded, place: int) -> None:
         """For large, unusual and bad files: the header first, then the pixels if the budget has room."""
-        index, decoder = load.indices[number], self._pipeline.decoder
-        content, (kind, width, height), size = run.contents[place], run.headers[place], int(run.stamps[place, 0])
+        index = load.indices[number]
+        decoder = self._pipeline.decoder
+        content = run.contents[place]
+        kind, width, height = run.headers[place]
+        size = int(run.stamps[place, 0])
         if isinstance(content, ImageError):
             raise content
         if content is None:
@@ -145,8 +154,10 @@ class Loader:
             if content is None:
                 (whole,) = self._reader.read([index], size)
                 assert isinstance(whole, Encoded)
-                content, kind = whole.contents[0], whole.headers[0][0]
-                run.stamps[place], run.digests[place] = whole.stamps[0], whole.digests[0]
+                content = whole.contents[0]
+                kind = whole.headers[0][0]
+                run.stamps[place] = whole.stamps[0]
+                run.digests[place] = whole.digests[0]
             if not isinstance(content, np.ndarray):
                 raise content or ImageError("the file grew while it was read", "run the same command again")
             _hand_over(load, self._added(load, PreparedImages(), number, *decode(content, kind, decoder)))

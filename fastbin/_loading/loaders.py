@@ -42,7 +42,8 @@ class _FunctionLoader(Loader):
     def load(self, load: Load) -> None:
         from fastbin._pixels.function import FunctionPipeline
 
-        reader, pipeline = self._reader, self._pipeline
+        reader = self._reader
+        pipeline = self._pipeline
         assert isinstance(pipeline, FunctionPipeline)
         load.stamps.append(reader.stamps(load.indices))
         load.digests.append(reader.digests(load.indices))

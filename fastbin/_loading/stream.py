@@ -99,15 +99,21 @@ class _Block(NamedTuple):
 
 
 def batches(reader: Reader, recipe: Recipe, batch_size: int, workers: int) -> Iterator[Batch]:
-    count, shape, workers, process = len(reader.names), recipe.shape, affordable_threads(workers), os.getpid()
+    count = len(reader.names)
+    shape = recipe.shape
+    workers = affordable_threads(workers)
+    process = os.getpid()
     per_task = max(min(reader.per_task(images_per_task(recipe)), count // workers), 1)
     per_block = max(per_task // batch_size, 1) * batch_size
     ahead = max(math.ceil(2 * workers * per_task / per_block), 2)
-    recycler, stop, pool = Recycler(recipe.dtype, ahead), threading.Event(), Pool(workers)
+    recycler = Recycler(recipe.dtype, ahead)
+    stop = threading.Event()
+    pool = Pool(workers)
     loader = loader_of(reader, recipe, stop.is_set)
 
     def submit(first: int) -> _Block:
-        indices, errors = range(first, min(first + per_block, count)), dict[int, str]()
+        indices = range(first, min(first + per_block, count))
+        errors = dict[int, str]()
         if shape:
             sink = MemorySink(recycler.array((len(indices), *shape)), first)
         else:
@@ -121,13 +127,15 @@ def batches(reader: Reader, recipe: Recipe, batch_size: int, workers: int) -> It
             task.result()
         sizes = [side for load in block.loads for side in load.sizes]
         for start in block.indices[::batch_size]:
-            end, first = start + batch_size, block.indices.start
+            end = start + batch_size
+            first = block.indices.start
             if block.errors and (bad := min(block.errors)) < end:
                 raise ImageError(f"{reader.describe(bad)}: {block.errors[bad]}")
             assert isinstance(block.sink.array, np.ndarray)
             labels = reader.labels[start:end] if reader.labels else None
             batch = Batch(block.sink.array[start - first : end - first], reader.names[start:end], labels)
-            batch._steps, batch._sizes = recipe.steps, sizes[2 * (start - first) : 2 * (end - first)]
+            batch._steps = recipe.steps
+            batch._sizes = sizes[2 * (start - first) : 2 * (end - first)]
             batch._sampling = reader.sampling
             yield batch
             if os.getpid() != process:

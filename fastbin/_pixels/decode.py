@@ -32,7 +32,8 @@ _FLAGS = {
     "opencv": cv2.IMREAD_COLOR,
     "opencv-grey": cv2.IMREAD_GRAYSCALE,
 }
-_JPEG_START, _PNG_START = b"\xff\xd8", b"\x89PNG"
+_JPEG_START = b"\xff\xd8"
+_PNG_START = b"\x89PNG"
 _PNG_COLOUR_TYPE = 25  # Its offset. The types from 4 on have an alpha channel.
 _LARGE_BYTES = 16 << 20
 _ONE_CHANNEL = ("mask", "opencv-grey")

@@ -23,7 +23,8 @@ _MOST_AXES = 8  # With more, a .npy header could outgrow its 128 bytes.
 class FunctionPipeline(Pipeline):
     def __init__(self, step: Function, spec: Spec) -> None:
         super().__init__((step,), spec, "pillow")
-        self.step, self._function = step, import_object(step.name)
+        self.step = step
+        self._function = import_object(step.name)
         check_code(step.name, step.code)
 
     def call(self, argument: Image.Image | str) -> np.ndarray:
@@ -41,7 +42,9 @@ class FunctionPipeline(Pipeline):
         return array
 
     def sample(self, argument: Image.Image | str) -> PreparedImage:
-        array, spec, name = self.call(argument), self.spec, self.step.name
+        array = self.call(argument)
+        spec = self.spec
+        name = self.step.name
         size = self.step._fixed_size() or self.step._size_of(array.shape)
         if array.shape != spec.shape(size):
             fix = "only two axes may vary" if self.step.varies else "give all one shape, or add --function-varies"

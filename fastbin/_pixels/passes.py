@@ -68,12 +68,18 @@ class _Canvas:
 
     def reframe(self, width: int, height: int, shift_x: int, shift_y: int) -> None:
         self.moved = True
-        self.width, self.height, self.x, self.y = width, height, self.x + shift_x, self.y + shift_y
-        self.left, self.right = max(self.left + shift_x, 0), min(self.right + shift_x, width)
-        self.top, self.bottom = max(self.top + shift_y, 0), min(self.bottom + shift_y, height)
+        self.width = width
+        self.height = height
+        self.x = self.x + shift_x
+        self.y = self.y + shift_y
+        self.left = max(self.left + shift_x, 0)
+        self.right = min(self.right + shift_x, width)
+        self.top = max(self.top + shift_y, 0)
+        self.bottom = min(self.bottom + shift_y, height)
 
     def flip(self) -> None:
-        self.flipped, self.moved = not self.flipped, True
+        self.flipped = not self.flipped
+        self.moved = True
         self.x = self.width - self.x - self.resized[0]
         self.left, self.right = self.width - self.right, self.width - self.left
 
@@ -87,7 +93,10 @@ class _Canvas:
 
 class Planner:
     def __init__(self, steps: tuple[Step, ...], spec: Spec, pillow_order: str, channels: int) -> None:
-        self._steps, self._spec, self._order, self._channels = steps, spec, _ORDERS.get(pillow_order, 0), channels
+        self._steps = steps
+        self._spec = spec
+        self._order = _ORDERS.get(pillow_order, 0)
+        self._channels = channels
         self._value_steps = tuple(step for step in steps if isinstance(step, ValueStep))
         self._values = kernel_values(self._value_steps, spec)
         plain = steps and not any(step._expressions() for step in steps)
@@ -104,7 +113,8 @@ class Planner:
         return self._passes_from(first._size(width, height) if first else (width, height), tile)
 
     def _fold(self, start: Size, tile: int) -> tuple[Pass, ...]:
-        canvases, value_steps = [_Canvas(start, self._channels)], 0
+        canvases = [_Canvas(start, self._channels)]
+        value_steps = 0
         for index, step in enumerate(self._steps):
             canvas = canvases[-1]
             size = canvas.width, canvas.height
@@ -150,7 +160,8 @@ def _begin(canvases: list[_Canvas], step: Step, size: Size) -> None:
     old = canvases[-1]
     new = _Canvas(size, channels_after([step], old.channels))
     if not (old.resampler or old.moved):
-        new.before, new.called_bytes = old.before, canvases.pop().called_bytes
+        new.before = old.before
+        new.called_bytes = canvases.pop().called_bytes
     if isinstance(step, Resize) and step.resampler in _FUSED and not step.factor:
         new.resampler = step.resampler
     else:

@@ -19,7 +19,9 @@ _STRIP_BYTES = 256  # The kernel's scratch memory for each column of the image, 
 
 class Pipeline(abc.ABC):
     def __init__(self, steps: tuple[Step, ...], spec: Spec, decoder: str) -> None:
-        self.steps, self.spec, self.decoder = steps, spec, decoder
+        self.steps = steps
+        self.spec = spec
+        self.decoder = decoder
         self.tiles = steps[-1] if steps and isinstance(steps[-1], Tiles) else None
 
     @abc.abstractmethod
@@ -52,7 +54,8 @@ class Pipeline(abc.ABC):
         return self._rendered([self.prepare(pixels, bgr)], out)
 
     def _rendered(self, samples: list[PreparedImage], out: np.ndarray | None) -> np.ndarray:
-        shape, dtype = self.spec.shape(samples[0].placement.size), self.spec.dtype
+        shape = self.spec.shape(samples[0].placement.size)
+        dtype = self.spec.dtype
         shape = (len(samples), *shape) if self.tiles else shape
         if out is None:
             out = np.empty(shape, dtype)
@@ -77,7 +80,8 @@ class FusedPipeline(Pipeline):
         for each in earlier:
             sample = _sample(each, pixels, swap)
             canvas = np.empty((*each.placement.size[::-1], sample.pixels.shape[2]), np.uint8)
-            pixels, swap = render(sample, canvas), False
+            pixels = render(sample, canvas)
+            swap = False
         return _sample(last, pixels, swap)
 
     def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], PreparedImage]:

@@ -26,7 +26,8 @@ _BYTES_PER_PIXEL = 48  # Two images of three float64 channels.
 class StagedPipeline(Pipeline):
     def __init__(self, steps: tuple[Step, ...], spec: Spec, decoder: str, bgr: bool, pillow_order: str) -> None:
         super().__init__(steps, spec, decoder)
-        self._head, self._fused = None, 0
+        self._head = None
+        self._fused = 0
         if decoder != "mask":
             self._fused = min(float_stage(steps), len(steps) - bool(self.tiles))
             head = steps[: self._fused]
@@ -38,7 +39,9 @@ class StagedPipeline(Pipeline):
 
     def _resolve(self, width: int, height: int, tile: int = 0) -> tuple[list[Step], Size, int]:
         """The steps after the kernel's, the tensor's size, and the pixels of the largest image on the way."""
-        size, rest, largest = (width, height), [], 0
+        size = (width, height)
+        rest = []
+        largest = 0
         for index, (step, at) in enumerate(walk(self.steps, width, height, tile)):
             size = at.size
             if index >= self._fused - 1:
@@ -75,9 +78,11 @@ class StagedPipeline(Pipeline):
         return cut
 
     def _finish(self, pixels: np.ndarray, steps: Sequence[Step], size: Size) -> PreparedImage:
-        spec, clipped = self.spec, 0
+        spec = self.spec
+        clipped = 0
         if self.tiles:
-            pixels, steps = steps[0]._apply(pixels), ()
+            pixels = steps[0]._apply(pixels)
+            steps = ()
         if spec.layout in YUV_FORMATS:
             return finished(_as_yuv(pixels, spec.layout), spec, size)
         if not self._head and not spec.quantisation:

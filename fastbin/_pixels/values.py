@@ -46,13 +46,15 @@ def _terms(step: Normalize) -> np.ndarray:
     scale = np.full(3, {"unit": 1 / 255, "unit-v2": float(np.float32(1 / 255))}.get(step.form, 1.0))
     # Levels minus a whole number are exact, so then only the second subtraction rounds.
     mean_head = np.round(mean) if step.precision == "float64" else mean
-    scale_head, gain_head = scale.astype(np.float32), (1 / std).astype(np.float32)
+    scale_head = scale.astype(np.float32)
+    gain_head = (1 / std).astype(np.float32)
     return np.array([scale_head, scale - scale_head, mean_head, mean - mean_head, gain_head, 1 / std - gain_head])
 
 
 def _all_levels(values: Values) -> bytes:
     """What the kernel makes, on this CPU, of a row that holds every level."""
-    size, spec = (256, 1), values.spec
+    size = (256, 1)
+    spec = values.spec
     ramp = np.arange(256, dtype=np.uint8).repeat(spec.channels).reshape(1, 256, -1)
     placement = resizing(values, size, size, Window(columns=256, rows=1), records.NEAREST)
     return render(PreparedImage(ramp, False, placement), np.empty(spec.shape(size), spec.dtype)).tobytes()

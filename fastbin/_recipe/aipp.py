@@ -29,13 +29,17 @@ def _channels(recipe: Recipe) -> int:
 
 def aipp_terms(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
     """The value steps as (byte - least) * gain, for each channel."""
-    gain, offset = np.ones(3), np.zeros(3)
+    gain = np.ones(3)
+    offset = np.zeros(3)
     for step in recipe.steps:
         if isinstance(step, Normalize):
-            unit, std = 255 if step.form.startswith("unit") else 1, np.array(triple(step.std))
-            gain, offset = gain / unit / std, (offset / unit - triple(step.mean)) / std
+            unit = 255 if step.form.startswith("unit") else 1
+            std = np.array(triple(step.std))
+            gain = gain / unit / std
+            offset = (offset / unit - triple(step.mean)) / std
         elif isinstance(step, Arithmetic):
-            operation, value = getattr(np, step.operation), triple(step.value)
+            operation = getattr(np, step.operation)
+            value = triple(step.value)
             gain = operation(gain, value) if step.operation in ("multiply", "divide") else gain
             offset = operation(offset, value)
     least = np.divide(-offset, gain, out=np.where(offset, np.inf, 0), where=gain != 0) + 0.0
@@ -44,7 +48,8 @@ def aipp_terms(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
 
 def aipp_lines(recipe: Recipe) -> Iterator[str]:
     """The file for `atc --insert_op_conf`."""
-    size, (least, gain) = fixed_size(recipe.steps), aipp_terms(recipe)
+    size = fixed_size(recipe.steps)
+    least, gain = aipp_terms(recipe)
     if size is None:
         raise RefusedError(
             "a static AIPP file needs one size for all images, and this recipe has none", f"{FINISH_ON_HOST}"
@@ -55,7 +60,8 @@ def aipp_lines(recipe: Recipe) -> Iterator[str]:
         raise RefusedError(
             "AIPP takes a mean of 0 to 255 and a gain that fits float16, unlike these", f"{FINISH_ON_HOST}"
         )
-    bgr, yuv = recipe.channels == "bgr", recipe.pixel_format != "rgb888"
+    bgr = recipe.channels == "bgr"
+    yuv = recipe.pixel_format != "rgb888"
     keys: dict[str, object] = {
         "aipp_mode": "static",
         "input_format": "YUV420SP_U8" if yuv else "RGB888_U8" if len(least) == 3 else "YUV400_U8",

@@ -142,7 +142,9 @@ def pipeline_of(recipe: Recipe) -> Pipeline:
     """Kept apart from the recipe, which pickles as data, and imported late, as it needs OpenCV."""
     from fastbin._pixels.pipeline import FusedPipeline
 
-    steps, spec, bgr = tuple(recipe.steps), spec_of(recipe), recipe.channels == "bgr"
+    steps = tuple(recipe.steps)
+    spec = spec_of(recipe)
+    bgr = recipe.channels == "bgr"
     if function := function_of(recipe):
         from fastbin._pixels.function import FunctionPipeline
 
@@ -150,7 +152,8 @@ def pipeline_of(recipe: Recipe) -> Pipeline:
     if recipe.pixel_format:
         from fastbin._steps.host import host_steps
 
-        steps, bgr = host_steps(steps, bgr), False
+        steps = host_steps(steps, bgr)
+        bgr = False
     arguments = steps, spec, recipe.decoder, bgr, pinned(recipe).pillow_order
     fusable = spec.layout in ("chw", "hwc") and spec.item_bytes <= 4 and recipe.decoder != "mask"
     if fusable and float_stage(steps) == len(steps):

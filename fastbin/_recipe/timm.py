@@ -34,7 +34,8 @@ def is_timm_config(config: dict[str, Any]) -> bool:
 
 
 def timm_recipe(config: dict[str, Any]) -> Recipe:
-    stated, arguments = config.get("pretrained_cfg", config), config.get("model_args") or {}
+    stated = config.get("pretrained_cfg", config)
+    arguments = config.get("model_args") or {}
     if not isinstance(stated, dict) or not isinstance(arguments, dict):
         raise RefusedError("pretrained_cfg and model_args must be JSON objects")
     if unknown := sorted(stated.keys() - _DEFAULTS.keys() - set(_OTHER_KEYS.split())):
@@ -43,7 +44,8 @@ def timm_recipe(config: dict[str, Any]) -> Recipe:
     channels, height, width = _input_size(settings["input_size"], stated.get("fixed_input_size"), arguments)
     checks.choice("interpolation", settings["interpolation"], ("bicubic", "bilinear", "lanczos", "nearest"))
     checks.choice("crop_mode", mode := settings["crop_mode"], ("center", "squash", "border"))
-    resampler, mean = f"pillow-{settings['interpolation']}", checks.per_channel("mean", settings["mean"])
+    resampler = f"pillow-{settings['interpolation']}"
+    mean = checks.per_channel("mean", settings["mean"])
     box = [uncropped(side, settings["crop_pct"], "crop_pct") for side in (height, width)]
     if mode == "squash":
         resize = Resize(resampler=resampler, height=box[0], width=box[1])

@@ -62,7 +62,8 @@ class _TransformReader:
         return Recipe(steps=self._steps, dtype=self._dtype or "uint8", layout="chw" if self._dtype else "hwc")
 
     def read(self, step: Any) -> None:
-        module, name = type(step).__module__, type(step).__name__
+        module = type(step).__module__
+        name = type(step).__name__
         # A subclass may do anything, so only the libraries' own classes count.
         own = module.startswith(("torchvision.transforms", "torch.nn"))
         readers = _READERS if own else _TIMM_READERS if module == "timm.data.transforms" else {}

@@ -73,7 +73,8 @@ _OTHER_KEYS = (
 
 
 def processor_recipe(stated: Settings, model: Settings, backend: str | None) -> Recipe:
-    kind, pillow = _kind(stated, model), backend == "pil"
+    kind = _kind(stated, model)
+    pillow = backend == "pil"
     defaults = _COMMON | _PROCESSORS[kind]
     for key, value in stated.items():
         if key not in defaults and key not in _OTHER_KEYS.split() and value is not None:
@@ -143,7 +144,8 @@ def _resizing(kind: str, settings: Settings, pillow: bool) -> Iterator[Step]:
         raise RefusedError(f"resample is {number!r}", "fastbin has 1 to 3, and with the pil backend also 0")
     resampler = f"{'pillow' if pillow else 'torchvision'}-{_FILTERS[number]}"
     size = _lengths(settings["size"], "size", bool(settings["default_to_square"]))
-    keys, side = sorted(size), size.get("shortest_edge", 0)
+    keys = sorted(size)
+    side = size.get("shortest_edge", 0)
     if kind == "ConvNext" and 0 < side < 384:
         resize = Resize(resampler=resampler, mode="short-side", side=uncropped(side, settings["crop_pct"], "crop_pct"))
         yield from (resize, _crop({"width": side, "height": side}, [resize], pillow))

@@ -34,7 +34,8 @@ class Box(NamedTuple):
         return pixels[self.top : self.top + self.height, self.left : self.left + self.width]
 
     def inset(self, margin: int) -> "Box":
-        x, y = min(margin, self.width // 4), min(margin, self.height // 4)
+        x = min(margin, self.width // 4)
+        y = min(margin, self.height // 4)
         return Box(self.left + x, self.top + y, self.width - 2 * x, self.height - 2 * y)
 
 
@@ -58,7 +59,8 @@ class Alignment:
 
     def distance(self, other: Geometry) -> float:
         """The most pixels by which `other` moves a shown point from where it was measured."""
-        at, (left, top, width, height) = self.at, self.shown
+        at = self.at
+        left, top, width, height = self.shown
         if other.size != at.size:
             return math.inf
         return max(
@@ -98,8 +100,10 @@ def measure(sample: Example, tensor: np.ndarray) -> Alignment:
         raise PartlyShownError(
             f"{sample} is truncated, or in another colour space: only its middle channel shows {sample.image}"
         )
-    scale_x, scale_y = shown.width / (guess.width * width), shown.height / (guess.height * height)
-    x, y = guess.left * width * scale_x, guess.top * height * scale_y
+    scale_x = shown.width / (guess.width * width)
+    scale_y = shown.height / (guess.height * height)
+    x = guess.left * width * scale_x
+    y = guess.top * height * scale_y
     at = Geometry(tensor.shape[1], tensor.shape[0], scale_x, scale_y, shown.left - x, shown.top - y)
     if guess.flipped:
         at = replace(at, scale_x=-scale_x, offset_x=shown.left + shown.width + x)
@@ -110,7 +114,8 @@ def measure(sample: Example, tensor: np.ndarray) -> Alignment:
 def _has_colours(tensor: np.ndarray, pixels: np.ndarray, guess: _Guess) -> bool:
     """Whether the outer channels show the same part of the image, in red, blue or grey."""
     height, width, _ = pixels.shape
-    left, top = max(round(guess.left * width), 0), max(round(guess.top * height), 0)
+    left = max(round(guess.left * width), 0)
+    top = max(round(guess.top * height), 0)
     part = pixels[
         top : math.ceil((guess.top + guess.height) * height), left : math.ceil((guess.left + guess.width) * width)
     ]
@@ -134,13 +139,17 @@ def _shown(plane: np.ndarray) -> Box:
         (columns,), (rows,) = ((part.min(axis) != part.max(axis)).nonzero() for axis in (0, 1))
         if not (len(columns) and len(rows)):
             return Box(0, 0, 0, 0)
-        left, right, top, bottom = int(columns[0]), int(columns[-1]) + 1, int(rows[0]), int(rows[-1]) + 1
+        left = int(columns[0])
+        right = int(columns[-1]) + 1
+        top = int(rows[0])
+        bottom = int(rows[-1]) + 1
         box = Box(box.left + left, box.top + top, right - left, bottom - top)
     return box
 
 
 def _busiest(plane: np.ndarray, box: Box) -> Box:
-    width, height = min(box.width, _PATCH), min(box.height, _PATCH)
+    width = min(box.width, _PATCH)
+    height = min(box.height, _PATCH)
     lefts = sorted({box.left + (box.width - width) * n // 4 for n in range(5)})
     tops = sorted({box.top + (box.height - height) * n // 4 for n in range(5)})
 
@@ -180,7 +189,8 @@ def _align(source: np.ndarray, target: np.ndarray, shown: Size) -> _Guess:
 
 def _shares(size: tuple[int, ...], shown: Size) -> Iterator[list[tuple[float, float]]]:
     """How much of the image's width and height may show: first what is usual, then anything."""
-    x, y = shown[0] / size[0], shown[1] / size[1]
+    x = shown[0] / size[0]
+    y = shown[1] / size[1]
     zooms = [0.96**n for n in range(40)]
     kept_aspect = [(zoom * x / max(x, y), zoom * y / max(x, y)) for zoom in zooms]
     yield [*kept_aspect[:20], *((zoom, zoom) for zoom in zooms[:12]), *([(x, y)] if max(x, y) <= 1 else [])]
@@ -200,12 +210,14 @@ def _matches(source: np.ndarray, target: np.ndarray, shares: list[tuple[float, f
 def _refined(source: np.ndarray, target: np.ndarray, guess: _Guess, longest: int) -> _Guess:
     columns, rows = _within(target.shape[::-1], longest)
     target = _resized(target, (columns, rows))[:, :: -1 if guess.flipped else 1]
-    width, height = max(round(columns / guess.width), 2), max(round(rows / guess.height), 2)
+    width = max(round(columns / guess.width), 2)
+    height = max(round(rows / guess.height), 2)
     source = _resized(source, (width, height))
     rim = 2 if min(columns, rows) >= 20 else 0  # Where the two are blurred with different surroundings.
     target, source = (cv2.GaussianBlur(plane, (5, 5), 1) for plane in (target, source))
     target = np.ascontiguousarray(target[rim : rows - rim, rim : columns - rim])
-    x, y = guess.width * width / columns, guess.height * height / rows
+    x = guess.width * width / columns
+    y = guess.height * height / rows
     warp: np.ndarray = np.array(
         [[x, 0, guess.left * width + (rim + 0.5) * x - 0.5], [0, y, guess.top * height + (rim + 0.5) * y - 0.5]],
         np.float32,

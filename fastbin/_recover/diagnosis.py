@@ -21,7 +21,9 @@ _RECOGNISED = 6  # Levels. Further off, the values' offset is a guess.
 
 def certain(recovery: Recovery) -> Iterator[str]:
     """Of an inexact recipe, the parts that the data gave by themselves."""
-    found, spec, recipe = recovery.found, recovery.spec, recovery.recipe
+    found = recovery.found
+    spec = recovery.spec
+    recipe = recovery.recipe
     yield f"tensors of {spec.dtype}, {spec.layout}, {show_shape(recipe.shape)}"
     if found.values.exact and found.is_placed and found.error < _RECOGNISED and "int" not in spec.dtype:
         yield f"values: {value_words(recipe)}"
@@ -65,8 +67,10 @@ def picture(recovery: Recovery) -> bytes | None:
 
 
 def notes(recovery: Recovery) -> Iterator[str]:
-    found, recipe = recovery.found, recovery.recipe
-    compared, differing = len(recovery.searched + recovery.held_out), sum(bool(m.share) for m in recovery.mismatches)
+    found = recovery.found
+    recipe = recovery.recipe
+    compared = len(recovery.searched + recovery.held_out)
+    differing = sum(bool(m.share) for m in recovery.mismatches)
     if recipe.pillow_order not in ("installed", installed_pillow_order()) and not found.misses:
         yield (
             f"the old files came from another Pillow than this {PIL.__version__}: they are resized in the pass order "

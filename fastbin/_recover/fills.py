@@ -22,7 +22,8 @@ def completed(steps: list[Step], chain: Chain, views: Sequence[Alignment]) -> li
     tensor = views[0].tensor
     table = np.stack([applied(chain, np.arange(256), channel) for channel in range(tensor.shape[2])], axis=1)
     earliest = max((index + 1 for index, step in enumerate(steps) if isinstance(step, Resize | Grey)), default=0)
-    place, filled = len(steps), list(steps)
+    place = len(steps)
+    filled = list(steps)
     for index, values in sorted(fills.items()):
         step = steps[index]
         assert isinstance(step, Crop | Pad)
@@ -53,7 +54,8 @@ def _seen_fills(steps: list[Step], views: Sequence[Alignment]) -> dict[int, np.n
         frames = np.array([_frame(at, stages[-1]) for at in stages])
         for index in (index for index, step in enumerate(steps) if isinstance(step, Crop | Pad)):
             later = frames[index + 1 :]
-            (left, top), (right, bottom) = later[:, :2].max(axis=0), later[:, 2:].min(axis=0)
+            left, top = later[:, :2].max(axis=0)
+            right, bottom = later[:, 2:].min(axis=0)
             # A border comes before and after what the step was given; take the far corner of the widest.
             depth = max(*(frames[index, :2] - (left, top)), *((right, bottom) - frames[index, 2:]))
             at_start = depth == max(frames[index, :2] - (left, top))

@@ -33,7 +33,8 @@ def numbers(content: np.ndarray, dtype: str) -> np.ndarray:
 
 def find_specs(samples: Sequence[Example], hints: Hints) -> list[Spec]:
     """What most of the samples agree on, and then the other layouts."""
-    whole, errors = {}, []
+    whole = {}
+    errors = []
     for sample in samples:
         try:
             whole[sample] = _content(sample)
@@ -41,7 +42,8 @@ def find_specs(samples: Sequence[Example], hints: Hints) -> list[Spec]:
             errors.append(error)
     if not whole:
         raise errors[0]
-    samples, contents = list(whole), list(whole.values())
+    samples = list(whole)
+    contents = list(whole.values())
     dtype = hints.dtype or stored(samples[0].pair.path).dtype or _dtype(contents)
     if dtype not in DTYPES:
         raise UnreadableError(f"{samples[0].pair.path} holds {dtype}, which no recipe gives")
@@ -206,8 +208,10 @@ def _layout(rows: np.ndarray) -> tuple[int, str]:
     if len(rows) % 3 == 0 and agreement(*map(slopes, np.split(rows, 3)[:2])) > 0.3:
         return 3, "chw"
     if rows.shape[1] % 3 == 0:
-        signs, part = slopes(rows), tamed(rows[:: max(len(rows) // 64, 1)])
-        within, across = agreement(signs[:, 0::3], signs[:, 1::3]), agreement(signs[:, 2:-1:3], signs[:, 3::3])
+        signs = slopes(rows)
+        part = tamed(rows[:: max(len(rows) // 64, 1)])
+        within = agreement(signs[:, 0::3], signs[:, 1::3])
+        across = agreement(signs[:, 2:-1:3], signs[:, 3::3])
         two, three = (np.abs(part[:, gap:] - part[:, :-gap]).mean() for gap in (2, 3))
         if three < two or 1 - within < 0.7 * (1 - across):
             return 3, "hwc"

@@ -51,10 +51,12 @@ def _resolved(step: Step, size: Size) -> Step:
 
 def placement(steps: Sequence[Step], size: Size) -> Position | None:
     """None if an image of this size cannot pass."""
-    at, resizing = Geometry(*size), None
+    at = Geometry(*size)
+    resizing = None
     try:
         for step in steps:
-            before, at = at, _resolved(step, at.size)._map(at)
+            before = at
+            at = _resolved(step, at.size)._map(at)
             if isinstance(step, Resize) and at.size != before.size:
                 resizing = Resizing(tuple(vars(before).values()), at.size, step.factor)
     except ImageError:
@@ -74,10 +76,12 @@ def distance(placed: Position | None, view: Alignment) -> float:
 
 def loosest(views: Sequence[Alignment]) -> Shaping:
     """For when no rule fits: the first image's own resize, in a frame that takes any."""
-    at, (width, height) = views[0].at, views[0].size
+    at = views[0].at
+    width, height = views[0].size
     size = {"width": max(round(width * abs(at.scale_x)), 1), "height": max(round(height * at.scale_y), 1)}
     flip = [Flip()] if at.scale_x < 0 else []
-    left, top = -round(min(at.offset_x, at.offset_x + width * at.scale_x)), -round(at.offset_y)
+    left = -round(min(at.offset_x, at.offset_x + width * at.scale_x))
+    top = -round(at.offset_y)
     resize = Resize(width=size["width"], height=size["height"])
     return resize, *flip, Crop(width=at.width, height=at.height, left=left, top=top)
 
@@ -110,7 +114,8 @@ def _chains(views: Sequence[Alignment], before: Shaping, rules: _Rules) -> Itera
 
 
 def _resized(view: Alignment, size: Size) -> Resized:
-    width, height = size[0] * abs(view.at.scale_x), size[1] * view.at.scale_y
+    width = size[0] * abs(view.at.scale_x)
+    height = size[1] * view.at.scale_y
     return Resized(
         size, width, height, (1.2 + 0.2 * view.blur) * max(width / view.shown.width, height / view.shown.height, 1)
     )
@@ -118,7 +123,8 @@ def _resized(view: Alignment, size: Size) -> Resized:
 
 def _sizes_given(resize: Shaping, sizes: Sequence[Resized]) -> tuple[Size, ...] | None:
     """None unless they are near the measured ones. One of several may have been measured wrongly."""
-    given, spare = [], len(sizes) > 2
+    given = []
+    spare = len(sizes) > 2
     for size in sizes:
         if not (new := _size_after(resize, size.before)):
             return None

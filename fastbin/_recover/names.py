@@ -127,14 +127,16 @@ def between_folders(ours: list[str], theirs: list[str], images: list[str] | None
     """The partner of each of fastbin's files, by its place. `images` are theirs, if each file has one."""
     if not (ours and theirs):
         return {}
-    own, other = by_number(ours), by_number(theirs)
+    own = by_number(ours)
+    other = by_number(theirs)
     # The files' own names are keys too, so that x.JPEG.bin finds x.bin.
     keys = {f"file {field}": names for field, names in keys_of(ours).items() if field != "{name}"}
     named = by_name(keys | (keys_of(images) if images else {}), theirs).files
     if not other or len(named) == min(len(ours), len(theirs)):
         return named
     if own and len(own.files) == len(ours) and min(own.files) <= 1:
-        first, indices = min(own.files), {name: index for index, name in enumerate(ours)}
+        first = min(own.files)
+        indices = {name: index for index, name in enumerate(ours)}
         places = {number - first: indices[name] for number, name in own.files.items()}
     else:
         places = dict(enumerate(sorted(range(len(ours)), key=(images or ours).__getitem__)))

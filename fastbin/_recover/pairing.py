@@ -38,8 +38,10 @@ def old_files(folder: Path) -> list[Path]:
 
 
 def pairings(reader: Reader, files: list[Path], hints: Hints) -> Iterator[Pairing]:
-    folder, names = files[0].parent, [file.name for file in files]
-    named, numbered = by_name(keys_of(reader.names, reader.root), names), by_number(names)
+    folder = files[0].parent
+    names = [file.name for file in files]
+    named = by_name(keys_of(reader.names, reader.root), names)
+    numbered = by_number(names)
     found = []
     if named.files:
         pairs = [Pair(image, folder / name) for image, name in sorted(named.files.items())]
@@ -57,18 +59,21 @@ def pairings(reader: Reader, files: list[Path], hints: Hints) -> Iterator[Pairin
 
 
 def _in_order(reader: Reader, files: list[Path], numbered: Numbered, hints: Hints) -> Iterator[Pairing]:
-    folder, first = files[0].parent, min(numbered.files)
+    folder = files[0].parent
+    first = min(numbered.files)
     sizes: dict[int, ArrayHeader] = {}
     for number, name in numbered.files.items():
         with contextlib.suppress(UnreadableError):
             sizes[number] = stored(folder / name)
     if not sizes:
         stored(folder / numbered.files[first])  # Raises with the reason.
-    usual, last = collections.Counter(sizes[n] for n in sorted(sizes)).most_common(1)[0][0], max(numbered.files)
+    usual = collections.Counter(sizes[n] for n in sorted(sizes)).most_common(1)[0][0]
+    last = max(numbered.files)
     for batch in _batch_sizes(len(reader.names), last - first + 1, usual, hints):
         for order in orders(reader.names):
             for start in range(first, -1, -1):
-                pairs, each = [], max(usual.nbytes // batch, 1)
+                pairs = []
+                each = max(usual.nbytes // batch, 1)
                 for number, name in sorted(numbered.files.items()):
                     held, rest = divmod(sizes.get(number, usual).nbytes, each)
                     slots = held if number == last and 0 < held < batch and not rest else batch
@@ -104,9 +109,11 @@ def _batch_sizes(images: int, files: int, usual: ArrayHeader, hints: Hints) -> l
 
 
 def _pairing(reader: Reader, files: list[Path], way: str, pairs: list[Pair], pattern: str, batch: int = 1) -> Pairing:
-    paired, last = {pair.path for pair in pairs}, pairs[-1]
+    paired = {pair.path for pair in pairs}
+    last = pairs[-1]
     pairing = Pairing(way, pairs, [file for file in files if file not in paired], None)
-    count, left_over = last.image + 1, len(reader.names) - last.image - 1
+    count = last.image + 1
+    left_over = len(reader.names) - last.image - 1
     ending = "short" if last.slots < batch else "drop" if last.slot + 1 == batch and 0 < left_over < batch else "pad"
     with contextlib.suppress(RefusedError, UnreadableError):
         packing = Packing(

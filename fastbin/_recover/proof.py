@@ -42,7 +42,8 @@ def mismatch(recipe: Recipe, sample: Example, dtype: str) -> Mismatch | None:
     except FastbinError as error:
         return Mismatch(sample, str(error))
     with np.errstate(all="ignore"):
-        theirs, bits = theirs.astype(ours.dtype, copy=False), f"u{ours.itemsize}"
+        theirs = theirs.astype(ours.dtype, copy=False)
+        bits = f"u{ours.itemsize}"
         unequal = ours.view(bits) != theirs.view(bits)
         if not (count := np.count_nonzero(unequal)):
             return None

@@ -22,7 +22,10 @@ from fastbin._sources import Reader
 from fastbin._steps.spec import Spec
 
 PROOF_PAIRS = 32
-_FIRST_VIEWS, _MOST_FAILURES, _MOST_ROUNDS, _MOST_HEADERS = 4, 4, 6, 2000
+_FIRST_VIEWS = 4
+_MOST_FAILURES = 4
+_MOST_ROUNDS = 6
+_MOST_HEADERS = 2000
 
 
 @dataclass
@@ -56,7 +59,8 @@ def recover(
     reader: Reader, folder: Path, hints: Hints, proof_pairs: int | None, progress: Callable[[int, int], None]
 ) -> tuple[Pairing, Recovery]:
     check_hints(hints)
-    files, failures = old_files(folder), []
+    files = old_files(folder)
+    failures = []
     for pairing in pairings(reader, files, hints):
         if len(pairing.pairs) < 2:
             continue
@@ -99,7 +103,8 @@ def from_samples(
     queue += sorted(set(scanned).difference(queue), key=lambda sample: sample.pair)
     spare = 0 if prior else max(len(queue) // 3, 1)
     search = _begin(queue, min(_FIRST_VIEWS, max(len(queue) - spare, 1)), hints, prior)
-    dtype, best = search.spec.dtype, None
+    dtype = search.spec.dtype
+    best = None
     for _ in range(_MOST_ROUNDS):
         found, name = _best(search, prior)
         searched = [view.sample for view in search.views]
@@ -136,7 +141,8 @@ def _views(samples: Iterator[Example], spec: Spec, hints: Hints) -> Iterator[Ali
 
 def _begin(queue: list[Example], count: int, hints: Hints, prior: Recipe | None) -> Search:
     """A few blank images or damaged files do not stop it."""
-    tried, failures = queue[: count + _MOST_FAILURES], []
+    tried = queue[: count + _MOST_FAILURES]
+    failures = []
     try:
         specs = find_specs(tried, hints)
     except FastbinError as error:

@@ -66,7 +66,8 @@ class Example:
 
     def content(self) -> np.ndarray:
         """The old tensor's bytes, mapped."""
-        path, file = self.pair.path, stored(self.pair.path)
+        path = self.pair.path
+        file = stored(self.pair.path)
         each, rest = divmod(file.nbytes, self.pair.slots)
         if not file.nbytes:
             raise UnreadableError(f"{path} is empty")

@@ -25,7 +25,10 @@ from fastbin._steps.spec import Spec
 
 _ROUNDING_NOISE = 0.8  # Levels. Another pass order or grey formula moves a patch by less.
 _LOOSE = 3.0
-_MOST_CHAINS, _MOST_LOOSE, _MOST_WHOLE_TRIES, _LADDER_PIXELS = 1000, 60, 16, 300_000
+_MOST_CHAINS = 1000
+_MOST_LOOSE = 60
+_MOST_WHOLE_TRIES = 16
+_LADDER_PIXELS = 300_000
 
 
 @dataclass
@@ -54,7 +57,8 @@ def _misses(recipe: Recipe, view: Alignment) -> float:
     if recipe.zero_point:  # A view holds levels.
         ours = (ours.astype(np.int16) - recipe.zero_point).astype(np.uint8)
     with np.errstate(all="ignore"):
-        theirs, bits = theirs.astype(ours.dtype, copy=False), f"u{ours.itemsize}"
+        theirs = theirs.astype(ours.dtype, copy=False)
+        bits = f"u{ours.itemsize}"
     return np.count_nonzero(ours.view(bits) != theirs.view(bits)) / ours.size
 
 
@@ -76,7 +80,8 @@ class Search:
     """Of the recipes that fit, it prefers the nearest to `prior`, and otherwise the simplest."""
 
     def __init__(self, spec: Spec, prior: Recipe | None = None) -> None:
-        self.spec, self._prior = spec, prior
+        self.spec = spec
+        self._prior = prior
         self._judges: list[Judge] = []
         self._solved: dict[tuple[object, ...], ValueFit] = {}
 
@@ -107,7 +112,8 @@ class Search:
         if self._prior:
             yield [chain for chain in [_moves(self._prior)] if self._is_placed(chain)], True
         for family in geometries.families(views):
-            tight, known = [], set(seen)
+            tight = []
+            known = set(seen)
             for chain in dict.fromkeys(family):
                 places = tuple(geometries.placement(chain, view.size) for view in views)
                 if places in known:  # A simpler chain does the same, and has been tried.
@@ -132,7 +138,8 @@ class Search:
             errors = [judge.rough(trial) for trial in trials]
             bound = max(_ROUNDING_NOISE, 1.1 * min(errors, default=0))
             trials = [trial for trial, error in zip(trials, errors, strict=True) if error <= bound]
-        grey, floats = all(j.is_grey for j in self._judges), any(j.has_floats for j in self._judges)
+        grey = all(j.is_grey for j in self._judges)
+        floats = any(j.has_floats for j in self._judges)
         trials = [each for trial in trials for each in variants(trial, self.spec.channels, grey, floats)]
         exact = [trial for trial in trials if not any(judge.fine(trial) for judge in self._judges)]
         if not trials:
@@ -189,7 +196,8 @@ class Search:
         if not views:
             raise RefusedError("its pixel values do not rise with the tensor's values")
         preferred = tuple(s for s in self._prior.steps if isinstance(s, ValueStep)) if self._prior else ()
-        ours, theirs = [], []
+        ours = []
+        theirs = []
         for view in views:
             step = math.ceil(view.inner.width * view.inner.height / _LADDER_PIXELS)
             ours.append(levels(trial, view, view.inner)[::step])

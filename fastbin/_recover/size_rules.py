@@ -30,7 +30,8 @@ class Resized(NamedTuple):
 
 def near(estimate: float, slack: float = 1.5) -> list[int]:
     """The closest whole numbers, and round ones within `slack`; round ones first."""
-    nearest, reach = round(estimate), int(slack + 0.5)
+    nearest = round(estimate)
+    reach = int(slack + 0.5)
     found = [n for n in range(nearest - reach, nearest + reach + 1) if abs(n - nearest) <= 1 or not (n % 8 and n % 10)]
     return sorted((n for n in found if n > 0), key=lambda n: (n % 8 > 0, n % 10 > 0, abs(n - estimate)))
 

@@ -61,7 +61,8 @@ class Trial:
 
 
 def _is_vertical_first(order: str, resizing: Resizing) -> bool:
-    (width, height), (new_width, new_height) = resizing.start[:2], resizing.size
+    width, height = resizing.start[:2]
+    new_width, new_height = resizing.size
     tall = {"12.2": height > 100 * width, "13.0": height - new_height > 2 * (width - new_width)}
     return tall.get(order, False) and new_height < height and new_width != width
 

@@ -12,7 +12,9 @@ from fastbin._recover.trials import Trial
 from fastbin._recover.wording import differences, geometry_words
 from fastbin._steps.resize import RESAMPLERS
 
-_MOST_RIVALS, _MOST_CHOICES, _MOST_DECIDING = 60, 3, 8
+_MOST_RIVALS = 60
+_MOST_CHOICES = 3
+_MOST_DECIDING = 8
 # Sizes on which rules that are not the same rule come apart.
 _PROBES = [(40 + 97 * n % 1900, 40 + 211 * n % 1700) for n in range(150)] + [(3000, 200), (20, 3000)]
 # Scaled from 2048 to any usual length, some of these other sides end on a half, where only the rounding decides.
@@ -27,7 +29,8 @@ def _near_rivals(found: Found) -> list[Trial]:
     """Those that differ in one choice."""
 
     def apart(trial: Trial) -> int:
-        mine, other = vars(found.trial), vars(trial)
+        mine = vars(found.trial)
+        other = vars(trial)
         changed = {key for key in mine if mine[key] != other[key]}
         if bool(trial.resampler) != bool(found.trial.resampler):  # A resize that no view shows.
             is_plain = trial.resampler in ("", RESAMPLERS[0]) and changed <= {"geometry", "resampler", "pillow_order"}
@@ -49,7 +52,8 @@ def _effect(trial: Trial, sample: Example) -> Any:
 
 def deciding(found: Found, samples: Sequence[Example]) -> list[Example]:
     """For each rival, a pair whose header says that it may refute it."""
-    rivals, chosen = _near_rivals(found), []
+    rivals = _near_rivals(found)
+    chosen = []
     for sample in {sample.header: sample for sample in reversed(samples)}.values():
         own = _effect(found.trial, sample)
         if len(alike := [rival for rival in rivals if _effect(rival, sample) == own]) < len(rivals):

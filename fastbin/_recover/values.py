@@ -21,7 +21,8 @@ _KNOWN = (
     *(0.0, 1.0, 128.0, 255.0, 256.0, 1 / 255, 1 / 127.5, 1 / 128, *_SHARES, *(round(255 * n, 10) for n in _SHARES)),
     *(103.939, 116.779, 123.68, 103.94, 116.78, 102.9801, 115.9465, 122.7717, 104.00698793, 116.66876762, 122.67891434),
 )
-_FEW_DIGITS, _ALL_DIGITS = 6, 13
+_FEW_DIGITS = 6
+_ALL_DIGITS = 13
 
 
 class Points(NamedTuple):
@@ -105,7 +106,8 @@ def ladder(values: np.ndarray, mean_level: float) -> Points | None:
     """Bytes that were normalised take at most 256 evenly spaced values. None if these do not."""
     rungs, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(rungs) > 256:  # Damage to a file leaves a few strays.
-        rungs, counts = rungs[counts > 2], counts[counts > 2]
+        rungs = rungs[counts > 2]
+        counts = counts[counts > 2]
     if not 8 <= len(rungs) <= 256 or counts.sum() < 0.9 * values.size:
         return None
     gaps = np.diff(rungs.astype(float))
@@ -164,7 +166,8 @@ def _snapped(number: float, slack: float) -> float:
 
 
 def _line(levels: np.ndarray, values: np.ndarray) -> tuple[float, float]:
-    x, y = levels.astype(float), values.astype(float)
+    x = levels.astype(float)
+    y = values.astype(float)
     gain = float((x - x.mean()) @ (y - y.mean()) / (len(x) * x.var() + 1e-30)) or 1.0
     return gain, float(y.mean() - gain * x.mean())
 
@@ -191,15 +194,18 @@ def _constants(form: _Form, points: Points, digits: int) -> tuple[float, float] 
 
 
 def _candidates(form: _Form, points: Points, digits: int) -> Iterator[tuple[float, float]]:
-    x, y = points.levels.astype(float), points.values.astype(float)
+    x = points.levels.astype(float)
+    y = points.values.astype(float)
     # What rounds to each value, and what float32 arithmetic may have added to that.
     low, high = ((y + np.nextafter(points.values, points.values.dtype.type(end))) / 2 for end in (-np.inf, np.inf))
     gain, offset = _line(x, y)
     noise = 3e-7 * (abs(offset) + 255 * abs(gain))
     gains = [gain, _roomiest(x, low, high, gain)] if digits == _ALL_DIGITS or points.values.itemsize == 2 else [gain]
     for std in filter(None, _nearby([form.gain(each) for each in gains], digits)):
-        scaled, per_mean = form.gain(std) * x, form.offset_per_mean(std)
-        least, most = (low - scaled).max(), (high - scaled).min()
+        scaled = form.gain(std) * x
+        per_mean = form.offset_per_mean(std)
+        least = (low - scaled).max()
+        most = (high - scaled).min()
         if least - noise <= most + noise:
             means = _nearby([(y - scaled).mean() / per_mean, (least + most) / 2 / per_mean], digits)
             yield from ((mean, std) for mean in means if least - noise <= mean * per_mean <= most + noise)
@@ -213,5 +219,6 @@ def _roomiest(x: np.ndarray, low: np.ndarray, high: np.ndarray, gain: float) -> 
         room = (high - gains[:, None] * x).min(axis=1) - (low - gains[:, None] * x).max(axis=1)
         if (room > 0).sum() > 2:
             return float(gains[room > 0].mean())
-        gain, reach = gains[room.argmax()], reach / 8
+        gain = gains[room.argmax()]
+        reach = reach / 8
     return float(gain)

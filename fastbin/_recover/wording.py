@@ -52,13 +52,16 @@ def _named(recipe: Recipe) -> dict[str, Step]:
 
 def differences(first: Recipe, second: Recipe) -> dict[str, tuple[str, str]]:
     """What each of the two has, wherever they differ."""
-    first, second = pinned(first), pinned(second)
+    first = pinned(first)
+    second = pinned(second)
     found = {key: (str(getattr(first, key)), str(getattr(second, key))) for key in _OPTIONS}
     if "installed" in found["pillow_order"]:  # One of them has no such passes.
         del found["pillow_order"]
-    ours, theirs = _named(first), _named(second)
+    ours = _named(first)
+    theirs = _named(second)
     for name in ours | theirs:
-        one, other = ours.get(name), theirs.get(name)
+        one = ours.get(name)
+        other = theirs.get(name)
         if not (one and other):
             found[f"step {name}"] = step_words(one) if one else "none", step_words(other) if other else "none"
             continue

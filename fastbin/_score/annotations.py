@@ -12,7 +12,7 @@ from fastbin._base.text import read_text
 from fastbin._score.inputs import stem_of
 from fastbin._sources.sample import Sample
 
-Entry = dict[str, Any]
+CocoEntry = dict[str, Any]
 
 
 class Annotations:
@@ -29,12 +29,12 @@ class Annotations:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise RefusedError(f"{path}: {cause}", "give a COCO file such as instances_val2017.json") from None
 
-    def _index(self, table: Entry) -> None:
-        self.categories: list[Entry] = [
+    def _index(self, table: CocoEntry) -> None:
+        self.categories: list[CocoEntry] = [
             {"id": int(one["id"]), "name": str(one.get("name") or one["id"])} for one in table["categories"]
         ]
-        self._images: dict[str, list[Entry]] = collections.defaultdict(list)
-        self._objects: dict[int, list[Entry]] = {}
+        self._images: dict[str, list[CocoEntry]] = collections.defaultdict(list)
+        self._objects: dict[int, list[CocoEntry]] = {}
         for one in table["images"]:
             image = {key: int(one[key]) for key in ("id", "width", "height")} | {"file_name": one["file_name"]}
             if image["id"] in self._objects:
@@ -45,7 +45,8 @@ class Annotations:
         if not known:
             raise ValueError("it lists no categories")
         for number, one in enumerate(table["annotations"], 1):
-            image_id, category_id = int(one["image_id"]), int(one["category_id"])
+            image_id = int(one["image_id"])
+            category_id = int(one["category_id"])
             x, y, width, height = _box(number, one["bbox"])
             if image_id in self._objects and category_id in known:  # pycocotools skips the others too.
                 entry = {"id": number, "image_id": image_id, "category_id": category_id, "bbox": [x, y, width, height]}
@@ -58,10 +59,10 @@ class Annotations:
     def __len__(self) -> int:
         return len(self._objects)
 
-    def objects(self, image: Entry) -> list[Entry]:
+    def objects(self, image: CocoEntry) -> list[CocoEntry]:
         return self._objects[image["id"]]
 
-    def image_of(self, sample: Sample) -> Entry:
+    def image_of(self, sample: Sample) -> CocoEntry:
         found = self._images.get(stem_of(sample.name), [])
         if len(found) > 1:
             found = [image for image in found if f"/{sample.name}".endswith("/" + image["file_name"])] or found

@@ -41,7 +41,8 @@ class Comparison:
     def _measure(self, batch: TensorFile) -> list[list[tuple]]:
         measured = []
         for ours, theirs in self.pairs:
-            a, b = ours.rows(batch, same_size=False, finite=False), theirs.rows(batch, same_size=False, finite=False)
+            a = ours.rows(batch, same_size=False, finite=False)
+            b = theirs.rows(batch, same_size=False, finite=False)
             if a.size != b.size:
                 raise FastbinError(
                     f"{ours.path(batch)} has {a.size:,} {ours.dtype} values and {theirs.path(batch)} has {b.size:,} "
@@ -132,7 +133,9 @@ def _with_same_batches(folders: Sequence[ResultFolder], inputs: Inputs, options:
 
 def _paired_outputs(a: Predictions, b: Predictions) -> list[tuple[ModelOutput, ModelOutput]]:
     """By position, as some tools count outputs from 1."""
-    ours, theirs, asked = a.folder.outputs, b.folder.outputs, a.options.output
+    ours = a.folder.outputs
+    theirs = b.folder.outputs
+    asked = a.options.output
     pairs = list(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else []
     if asked is not None:
         pairs = [pair for pair in pairs if pair[0] == asked] or [(asked, asked)] * (asked in ours and asked in theirs)
@@ -148,7 +151,8 @@ def _typed(
     ours: ModelOutput, theirs: ModelOutput, given: tuple[str | None, str | None]
 ) -> tuple[ModelOutput, ModelOutput]:
     """Both outputs with their types. Where one is known, the sizes give the other."""
-    outputs, dtypes = (ours, theirs), list(given)
+    outputs = (ours, theirs)
+    dtypes = list(given)
     # By the commonest two sizes, so that one odd file is blamed and does not decide.
     batches = ours.results.batches[:PROBED_FILES]
     all_sizes = [(ours.size(batch), theirs.size(batch)) for batch in batches]
@@ -186,12 +190,17 @@ def _measures(a: np.ndarray, b: np.ndarray) -> tuple:
     non_finite = np.zeros(3, np.int64)
     for start in range(0, len(a), _PIECE):
         with np.errstate(invalid="ignore"):
-            x, y = a[start : start + _PIECE].astype(np.float64), b[start : start + _PIECE].astype(np.float64)
-        good_x, good_y = np.isfinite(x), np.isfinite(y)
+            x = a[start : start + _PIECE].astype(np.float64)
+            y = b[start : start + _PIECE].astype(np.float64)
+        good_x = np.isfinite(x)
+        good_y = np.isfinite(y)
         if not (good := good_x & good_y).all():
             non_finite += [np.count_nonzero(where) for where in (~good_x, ~good_y, ~good & (x != y))]
-            x, y = x[good], y[good]
-        product, length_a, length_b = product + float(x @ y), length_a + float(x @ x), length_b + float(y @ y)
+            x = x[good]
+            y = y[good]
+        product = product + float(x @ y)
+        length_a = length_a + float(x @ x)
+        length_b = length_b + float(y @ y)
         gaps = np.abs(x - y)
         difference = max(difference, gaps.max(initial=0))
         relative = max(relative, (gaps / np.where(x, np.abs(x), np.inf)).max(initial=0))

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastbin._base.checks import PathLike
 from fastbin._base.errors import FastbinError, RefusedError
-from fastbin._score.annotations import Annotations, Entry
+from fastbin._score.annotations import Annotations, CocoEntry
 from fastbin._score.drawing import ImagesToDraw, draw_detections
 from fastbin._score.heads import HEADS
 from fastbin._score.heads.head import Detections, Head, ImageFrame
@@ -90,11 +90,13 @@ class _Detector:
     """A head's detections, with the annotation file's category ids for labels."""
 
     def __init__(self, head: Head, truth: Annotations, numbering: str | None) -> None:
-        self.head, self._truth, self._numbering = head, truth, str(head.numbering if numbering is None else numbering)
+        self.head = head
+        self._truth = truth
+        self._numbering = str(head.numbering if numbering is None else numbering)
         if self._numbering not in ("0", "1", "id"):
             raise RefusedError(f"the numbering is {numbering!r}", "it must be 0, 1 or id")
         self._ids = np.array([category["id"] for category in truth.categories])
-        self.images: dict[str, Entry] = {}
+        self.images: dict[str, CocoEntry] = {}
         owners: dict[int, Sample] = {}
         for sample in head.results.samples:
             image = self.images[sample.name] = truth.image_of(sample)
@@ -128,11 +130,12 @@ class _Evaluation:
     """hotcoco keeps only each detection's score and matches, so boxes and masks can be let go."""
 
     def __init__(self, truth: Annotations, masks: bool) -> None:
-        self._truth, self._waiting = truth, list[tuple[Entry, Detections]]()
+        self._truth = truth
+        self._waiting = list[tuple[CocoEntry, Detections]]()
         keys = ("box", "mask") if masks else ("box",)
         self._streams = {key: hotcoco.StreamingEval(truth.categories, _KINDS[key]) for key in keys}
 
-    def add(self, image: Entry, found: Detections) -> None:
+    def add(self, image: CocoEntry, found: Detections) -> None:
         self._waiting.append((image, found))
         if len(self._waiting) == _IMAGES_PER_UPDATE:
             self._update()
@@ -183,7 +186,7 @@ def _confident(found: Detections) -> Detections:
     return _chosen(found, found.scores >= _DRAWN_SCORE)
 
 
-def _mistakes(found: Detections, objects: list[Entry]) -> int:
+def _mistakes(found: Detections, objects: list[CocoEntry]) -> int:
     """The objects that no detection of their category half covers, and the detections that cover none."""
     crowds = np.array([one["iscrowd"] for one in objects], bool)
     hits = np.zeros((len(found.scores), len(objects)), bool)
@@ -193,7 +196,7 @@ def _mistakes(found: Detections, objects: list[Entry]) -> int:
     return int(np.count_nonzero(~hits.any(axis=0) & ~crowds) + np.count_nonzero(~hits.any(axis=1)))
 
 
-def _as_coco(image: Entry, found: Detections) -> Iterator[Entry]:
+def _as_coco(image: CocoEntry, found: Detections) -> Iterator[CocoEntry]:
     columns = found.labels.tolist(), _xywh(found.boxes).tolist(), found.scores.tolist()
     for index, (label, box, score) in enumerate(zip(*columns, strict=True)):
         entry = {"image_id": image["id"], "category_id": label, "bbox": box, "score": score}
@@ -203,7 +206,7 @@ def _as_coco(image: Entry, found: Detections) -> Iterator[Entry]:
 
 
 @contextlib.contextmanager
-def _json_list(path: PathLike | None, annotations: Path) -> Iterator[Callable[[Iterator[Entry]], None] | None]:
+def _json_list(path: PathLike | None, annotations: Path) -> Iterator[Callable[[Iterator[CocoEntry]], None] | None]:
     """Writes entries as they come. The file appears only when it is whole."""
     if path is None:
         yield None
@@ -214,7 +217,7 @@ def _json_list(path: PathLike | None, annotations: Path) -> Iterator[Callable[[I
     with target as partial, open(partial, "ab") as file:
         separator = b""
 
-        def write(entries: Iterator[Entry]) -> None:
+        def write(entries: Iterator[CocoEntry]) -> None:
             nonlocal separator
             for entry in entries:
                 file.write(separator + json.dumps(entry).encode())

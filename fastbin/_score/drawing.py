@@ -41,7 +41,8 @@ class ImagesToDraw:
         record = results.inputs.record
         if record and not images:
             images = record.manifest.source.images
-        self._folder, self._images = folder, Path(images or ".")
+        self._folder = folder
+        self._images = Path(images or ".")
         self._decoder = record.recipe.decoder if record else "pillow"
         self._first: list[tuple[float, Sample, Any]] = []
         self._worst: list[tuple[float, Sample, Any]] = []
@@ -93,7 +94,8 @@ def draw_detections(
         pen.rectangle((x, y, x + max(width, 0), y + max(height, 0)), outline="white")
     for (x1, y1, x2, y2), label, score in zip(found.boxes.tolist(), labels, found.scores.tolist(), strict=True):
         pen.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=colour_of(label), width=2)
-        text, corner = f"{names[label]} {score:.2f}", (max(x1, 0) + 2, max(y1, 0))
+        text = f"{names[label]} {score:.2f}"
+        corner = (max(x1, 0) + 2, max(y1, 0))
         pen.rectangle(pen.textbbox(corner, text), fill=colour_of(label))
         pen.text(corner, text, fill="black")
     return photograph

@@ -6,7 +6,8 @@ from fastbin._score.predictions import ModelOutput
 
 
 def read_features(output: ModelOutput, normalize: bool) -> np.ndarray:
-    features, filled = np.empty((output.results.images, output.width), np.float32), 0
+    features = np.empty((output.results.images, output.width), np.float32)
+    filled = 0
     for _, rows in output.results.map(output.rows):
         block = features[filled : filled + len(rows)]
         block[:] = rows.reshape(len(rows), -1)

@@ -75,7 +75,8 @@ def _recorded(record: RecordedFolder) -> Inputs:
     files = list(map(record.file, record.names))
     if not files:
         raise RefusedError(f"{record.path} records no tensors", "convert the images again, and give that folder")
-    part, limit = "", record.manifest.limit
+    part = ""
+    limit = record.manifest.limit
     if shortfall := record.shortfall():
         part = f"{record.path} {shortfall}"
     elif limit and limit <= sum(file.slots for file in files):

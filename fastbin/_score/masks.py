@@ -15,7 +15,8 @@ class MaskFolder:
     """Refuses samples that have no mask, or several."""
 
     def __init__(self, folder: Path, samples: list[Sample]) -> None:
-        files, ending = MaskFiles(folder), ""
+        files = MaskFiles(folder)
+        ending = ""
         self._paths: dict[str, Path] = {}
         for sample in samples:
             stem, found = files.find(sample.name, stem_of(sample.name))

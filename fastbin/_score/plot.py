@@ -6,8 +6,11 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-_WIDTH, _HEIGHT, _MARGIN = 520, 260, 44
-_BARS_PER_DECADE, _DECADES = 4, 12
+_WIDTH = 520
+_HEIGHT = 260
+_MARGIN = 44
+_BARS_PER_DECADE = 4
+_DECADES = 12
 
 
 def plot(tables: dict[int, np.ndarray]) -> bytes:
@@ -26,7 +29,9 @@ def plot(tables: dict[int, np.ndarray]) -> bytes:
 def _histogram(title: str, values: np.ndarray) -> Image.Image:
     """On a logarithmic axis. Each bar bears its count, so that a lone outlier is seen beside thousands."""
     panel = Image.new("RGB", (_WIDTH, _HEIGHT), "white")
-    pen, font, small = ImageDraw.Draw(panel), ImageFont.load_default(14), ImageFont.load_default(10)
+    pen = ImageDraw.Draw(panel)
+    font = ImageFont.load_default(14)
+    small = ImageFont.load_default(10)
     exponents = np.log10(values[values > 0])
     pen.text((_MARGIN, 10), f"{title} ({len(values) - len(exponents):,} more are at 0)", "black", font)
     if not len(exponents):
@@ -35,9 +40,11 @@ def _histogram(title: str, values: np.ndarray) -> Image.Image:
     low = max(math.floor(exponents.min()), high - _DECADES)
     per_decade = max(1, min(_BARS_PER_DECADE, 16 // (high - low)))
     counts, _ = np.histogram(exponents.clip(low, None), (high - low) * per_decade, (low, high))
-    floor, step = _HEIGHT - _MARGIN, (_WIDTH - 2 * _MARGIN) / len(counts)
+    floor = _HEIGHT - _MARGIN
+    step = (_WIDTH - 2 * _MARGIN) / len(counts)
     for index in np.flatnonzero(counts).tolist():
-        left, top = _MARGIN + index * step, floor - max(2, (floor - 60) * counts[index] / counts.max())
+        left = _MARGIN + index * step
+        top = floor - max(2, (floor - 60) * counts[index] / counts.max())
         pen.rectangle((left + 1, top, left + step - 1, floor), "#3b73b9")
         pen.text((left + step / 2, top - 2), str(counts[index]), "black", small, "mb")
     pen.line((_MARGIN, floor, _WIDTH - _MARGIN, floor), "black")

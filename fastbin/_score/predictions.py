@@ -52,7 +52,8 @@ class Predictions:
             self.parts.append(f"{self.images:,} of the {total:,} images in {self.inputs.origin} have results")
 
     def _check_complete(self, expected: list[TensorFile]) -> None:
-        folder, origin = self.folder, self.inputs.origin
+        folder = self.folder
+        origin = self.inputs.origin
         first = folder.outputs[0]
         if extra := sorted(folder.names.keys() - self.stems.values()):
             name = folder.file(extra[0], min(folder.names[extra[0]]))
@@ -86,7 +87,8 @@ class Predictions:
 
     def only_output(self, largest: bool = False) -> "ModelOutput":
         """The output that was asked for, or the only one, or with `largest` the one that is larger than all others."""
-        numbers, asked = self.folder.outputs, self.options.output
+        numbers = self.folder.outputs
+        asked = self.options.output
         if asked is None and len(numbers) == 1:
             asked = numbers[0]
         if asked in numbers:
@@ -177,7 +179,8 @@ class ModelOutput:
 
     def rows(self, batch: TensorFile, same_size: bool = True, finite: bool = True) -> np.ndarray:
         """A row for each of the batch's images, without the padding. A .npy keeps its other axes."""
-        array, slots = self.read(batch), batch.slots
+        array = self.read(batch)
+        slots = batch.slots
         # A tool may pad a short last batch, or drop a padded one's extra rows.
         if same_size or self.results.batch_size > 1:
             slots, rest = divmod(array.size, self.width)

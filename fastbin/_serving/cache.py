@@ -41,8 +41,11 @@ class TensorCache:
     """Used from many threads. A file that had to leave is made again, so any number may be open."""
 
     def __init__(self, catalog: Catalog, workers: int, budget: int | None = None) -> None:
-        job, workers = catalog.job, affordable_threads(workers)
-        self._catalog, self._stop, self._pool = catalog, threading.Event(), Pool(workers)
+        job = catalog.job
+        workers = affordable_threads(workers)
+        self._catalog = catalog
+        self._stop = threading.Event()
+        self._pool = Pool(workers)
         self._loader = loader_of(job.reader, job.recipe, self._stop.is_set)
         self._per_task = images_per_task(job.recipe)
         #: So many files under way keep all workers busy.
@@ -52,7 +55,8 @@ class TensorCache:
             raise RefusedError(f"one file alone takes {show_bytes(size)}", f"use --memory {-(-size // 10**6)}M or more")
         wanted = max((self.ahead + 2) * size, _LEAST_BUDGET)
         self.budget = budget or max(min(wanted, memory_budget().total), size)
-        self._recycler, self._lock = Recycler("uint8", 1), threading.Lock()
+        self._recycler = Recycler("uint8", 1)
+        self._lock = threading.Lock()
         self._entries: collections.OrderedDict[int, _Entry] = collections.OrderedDict()  # The last used comes last.
         self._readers: collections.Counter[int] = collections.Counter()
         self._bytes = self._openings = 0
@@ -146,11 +150,14 @@ class TensorCache:
             task.cancel()
 
     def _start(self, file: int) -> _Entry:
-        catalog, job = self._catalog, self._catalog.job
+        catalog = self._catalog
+        job = self._catalog.job
         if catalog.is_bad(file):
             entry = self._entries[file] = _Entry(np.empty(0, np.uint8))
             return entry
-        members, shape, start = catalog.members(file), catalog.shape(file), header_bytes(job.packing.format)
+        members = catalog.members(file)
+        shape = catalog.shape(file)
+        start = header_bytes(job.packing.format)
         entry = _Entry(self._recycler.array((catalog.file_bytes(file),)))
         if start:
             header = npy_header(job.packing.file_shape(len(members), shape[1:]), job.recipe.dtype)
@@ -176,7 +183,8 @@ class TensorCache:
             if self._catalog.job.recipe.scale is not None:
                 self._clipping[samples.positions()[0]] = samples.clipping()
 
-        sink, load = MemorySink(checked, indices[0]), Load(indices, indices[0], consume, {})
+        sink = MemorySink(checked, indices[0])
+        load = Load(indices, indices[0], consume, {})
         try:
             self._loader.load(load)
         except ImageError as error:

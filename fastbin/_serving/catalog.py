@@ -32,12 +32,16 @@ class Catalog:
 
     def __init__(self, job: Job, limit: int | None) -> None:
         limit = job.reader.samples_in(limit)
-        self.job, self._limit, self.selection = job, limit, Selection(job, WriteOptions(limit=limit))
+        self.job = job
+        self._limit = limit
+        self.selection = Selection(job, WriteOptions(limit=limit))
         require_linux()
         preflight.check_job(job, self.selection.samples)
         self.errors: dict[int, str] = {}  # By image.
-        self._spec, self._fixed = spec_of(job.recipe), fixed_size(job.recipe.steps)
-        self._tensor_bytes, self._shape = tensor_bytes(job.recipe), job.recipe.shape
+        self._spec = spec_of(job.recipe)
+        self._fixed = fixed_size(job.recipe.steps)
+        self._tensor_bytes = tensor_bytes(job.recipe)
+        self._shape = job.recipe.shape
         self._sizes = np.zeros((len(job.reader.names), 2), np.int64)
         self._stamps = np.zeros((len(job.reader.names), 3), np.int64)
         #: Of the content of each image that has been loaded.
@@ -68,7 +72,8 @@ class Catalog:
         """Keeps what is seen of images first, and fails those that are later seen to be different."""
         with self._lock:
             new = self._sizes[indices, 0] == 0
-            self._stamps[np.array(indices)[new]], self._sizes[np.array(indices)[new]] = stamps[new], sizes[new]
+            self._stamps[np.array(indices)[new]] = stamps[new]
+            self._sizes[np.array(indices)[new]] = sizes[new]
             same = (self._stamps[indices, :2] == stamps[:, :2]) & (self._sizes[indices] == sizes)
         for place in (~same.all(axis=1)).nonzero()[0]:
             self.fail(indices[place], CHANGED)
@@ -77,7 +82,8 @@ class Catalog:
         unknown = [index for index in indices if not self._sizes[index, 0] and index not in self.errors]
         if not unknown:
             return
-        stamps, sizes = self.job.reader.stamps(unknown), np.zeros((len(unknown), 2), np.int64)
+        stamps = self.job.reader.stamps(unknown)
+        sizes = np.zeros((len(unknown), 2), np.int64)
         for place, index in enumerate(unknown):
             try:
                 size = recorded_size(self.job.reader, self.job.recipe, index)
@@ -115,7 +121,8 @@ class Catalog:
 
     def table(self, files: Sequence[int], mtime: int = 0) -> dict[str, Any]:
         """A journal line without the tensors' digests. It has bad files too, so that readers reach them and fail."""
-        reader, indices = self.job.reader, [index for file in files for index in self.members(file)]
+        reader = self.job.reader
+        indices = [index for file in files for index in self.members(file)]
         self.measure(indices)
         return {
             "names": [self.job.files[file] for file in files],
@@ -131,10 +138,12 @@ class Catalog:
 
     def contents(self, files: Sequence[int], folder: str) -> Contents:
         """For side files, of a folder with those of these files that are not known to be bad."""
-        job, kinds = self.job, {sidecar.kind for sidecar in self.job.sidecars}
+        job = self.job
+        kinds = {sidecar.kind for sidecar in self.job.sidecars}
         if "geometry" in kinds or ("info" in kinds and not self._fixed):
             self.measure(index for file in files for index in self.members(file))
-        held, good = np.zeros(len(job.files), np.int64), np.array([f for f in files if not self.is_bad(f)], np.int64)
+        held = np.zeros(len(job.files), np.int64)
+        good = np.array([f for f in files if not self.is_bad(f)], np.int64)
         held[good] = job.packing.member_counts(good, self.selection.samples)
         return Contents(
             folder, job.recipe, job.packing, job.reader, job.files, held, self._sizes, self.selection.samples

@@ -25,9 +25,14 @@ _NOTHING_CHANGES = {"attr_timeout": 86400, "entry_timeout": 86400}
 
 _CAN_ALLOW_MMAP = 1 << 28  # libfuse's FUSE_CAP_DIRECT_IO_ALLOW_MMAP.
 # From <linux/fuse.h>. The kernel's first request is FUSE_INIT, and has the number 2.
-_INIT_REPLY, _FIRST_REQUEST = struct.Struct("=IiQ 4I 2H 2I 2H I 28x"), 2
-_ASYNC_READ, _PARALLEL_DIROPS, _MAX_PAGES, _INIT_EXT = 1 << 0, 1 << 18, 1 << 22, 1 << 30
-_DIRECT_IO_ALLOW_MMAP, _FIRST_MINOR_WITH_IT = 1 << (36 - 32), 39
+_INIT_REPLY = struct.Struct("=IiQ 4I 2H 2I 2H I 28x")
+_FIRST_REQUEST = 2
+_ASYNC_READ = 1 << 0
+_PARALLEL_DIROPS = 1 << 18
+_MAX_PAGES = 1 << 22
+_INIT_EXT = 1 << 30
+_DIRECT_IO_ALLOW_MMAP = 1 << (36 - 32)
+_FIRST_MINOR_WITH_IT = 39
 _READ_BYTES = 1 << 20
 
 
@@ -71,7 +76,9 @@ class _Operations:
     use_ns = True
 
     def __init__(self, folder: MountedFolder, mfusepy: ModuleType, started: Callable[[bool], None]) -> None:
-        self._folder, self._mfusepy, self._started = folder, mfusepy, started
+        self._folder = folder
+        self._mfusepy = mfusepy
+        self._started = started
         self.began = self._direct = False
 
     def init_with_config(self, connection: Any, config: Any) -> None:
@@ -108,8 +115,10 @@ def _allow_direct_mmap(libfuse: Any, readahead: int) -> bool:
     """For a libfuse that predates the flag. This answers the kernel's greeting, and libfuse's answer is ignored."""
     libfuse.fuse_get_session.restype = ctypes.c_void_p
     session = libfuse.fuse_get_session(ctypes.c_void_p(libfuse.fuse_get_context().contents.fuse))
-    flags, pages = _ASYNC_READ | _PARALLEL_DIROPS | _MAX_PAGES | _INIT_EXT, _READ_BYTES // os.sysconf("SC_PAGESIZE")
-    header, version = (_INIT_REPLY.size, 0, _FIRST_REQUEST), (7, 31)
+    flags = _ASYNC_READ | _PARALLEL_DIROPS | _MAX_PAGES | _INIT_EXT
+    pages = _READ_BYTES // os.sysconf("SC_PAGESIZE")
+    header = (_INIT_REPLY.size, 0, _FIRST_REQUEST)
+    version = (7, 31)
     reply = _INIT_REPLY.pack(*header, *version, readahead, flags, 0, 0, 4096, 1, pages, 0, _DIRECT_IO_ALLOW_MMAP)
     try:
         return os.write(libfuse.fuse_session_fd(ctypes.c_void_p(session)), reply) == len(reply)
@@ -126,7 +135,8 @@ def serve(folder: MountedFolder, place: Path, mfusepy: ModuleType, on_ready: Cal
             _log.info("reads go through the page cache, which is slower; Linux 6.6 and libfuse 3 avoid that")
         on_ready()
 
-    operations, made = _Operations(folder, mfusepy, started), not place.exists()
+    operations = _Operations(folder, mfusepy, started)
+    made = not place.exists()
     options = {"foreground": True, "ro": True, "fsname": "fastbin", "subtype": "fastbin", **_NOTHING_CHANGES}
     make_folder(place)
     # A signal ends libfuse with the same error as a failure to mount.

@@ -31,9 +31,12 @@ class MountedFolder:
     """Its methods raise OSError, with the number that the reader is to get."""
 
     def __init__(self, catalog: Catalog, cache: TensorCache) -> None:
-        job, self._catalog, self._cache = catalog.job, catalog, cache
+        job = catalog.job
+        self._catalog = catalog
+        self._cache = cache
         names = job.files[: len(catalog.selection.files)]
-        self._tensors, self._forecast = {f"/{name}": file for file, name in enumerate(names)}, Forecast(names)
+        self._tensors = {f"/{name}": file for file, name in enumerate(names)}
+        self._forecast = Forecast(names)
         for files in (catalog.selection.files, self._forecast.natural):  # The journal's order, and the reader's.
             job.reader.check_order([index for file in files for index in catalog.members(file)], "a mount")
         self._folders: dict[str, list[str]] = {"/": list(names)}
@@ -68,7 +71,8 @@ class MountedFolder:
 
     def _journal(self) -> bytes:
         """It takes every image's header, so it waits for a reader that wants it."""
-        files, origin = self._catalog.selection.files, {"boot": machine.this_boot()}
+        files = self._catalog.selection.files
+        origin = {"boot": machine.this_boot()}
         return b"".join(
             line_of(self._catalog.table(files[at : at + _FILES_PER_LINE], self._mtime) | origin | {"clock": at})
             for at in files[::_FILES_PER_LINE]

@@ -68,7 +68,8 @@ class OnDemandFolder(TensorFolder):
             self.clipped_share = cache.clipped_share()
 
     def fingerprint(self, name: str) -> str:
-        reader, members = self.job.reader, self.catalog.members(self.numbers[name])
+        reader = self.job.reader
+        members = self.catalog.members(self.numbers[name])
         samples = slice(members.start, members.stop)
         return fingerprint(reader.names[samples], reader.labels and reader.labels[samples])
 
@@ -81,7 +82,8 @@ class OnDemandFolder(TensorFolder):
         }
         if not known:
             return set(self.names)
-        files, records = np.array(list(known)), np.array(list(known.values()))
+        files = np.array(list(known))
+        records = np.array(list(known.values()))
         then = Evidence.recorded(history, history.images_of(records))
         now = Evidence.present(self.job.reader, self.job.packing.images(files, counts[records]))
         same = known.keys() - files.repeat(counts[records])[changed(then, now)].tolist()

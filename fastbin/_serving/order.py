@@ -25,7 +25,8 @@ class Forecast:
         recent = self._recent.copy()
         self._recent.append(file)
         for choice in sorted(range(len(self._orders)), key=self._favourite.__ne__):
-            order, rank = self._orders[choice], self._ranks[choice][file]
+            order = self._orders[choice]
+            rank = self._ranks[choice][file]
             if rank == 0 or order[rank - 1] in recent:
                 self._favourite = choice
                 return [each for each in order[rank + 1 : rank + 1 + count] if each not in recent or rank == 0]

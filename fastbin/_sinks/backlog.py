@@ -11,7 +11,8 @@ class Backlog:
     """Workers do the part of a write that computes; threads of its own do the part that waits for the disk."""
 
     def __init__(self, most_bytes: int, threads: int) -> None:
-        self._budget, self._pool = MemoryBudget(most_bytes), OptionalPool(threads)
+        self._budget = MemoryBudget(most_bytes)
+        self._pool = OptionalPool(threads)
 
     def add(self, size: int, compute: Callable[[], None], wait: Callable[[], None]) -> Future[None]:
         self._budget.take(size)

@@ -15,7 +15,8 @@ _EVICTING_THREADS = 4
 class BufferedSink(FileSink):
     """Renders into buffers that stay in the L2 cache, and writes those."""
 
-    name, mapped = "write", False
+    name = "write"
+    mapped = False
 
     def __init__(self, destination: Destination) -> None:
         super().__init__(destination)

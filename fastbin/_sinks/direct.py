@@ -14,7 +14,8 @@ from fastbin._system.memory import page_aligned
 
 MOST_TENSOR_BYTES = 64 << 20  # A whole tensor is rendered before it is written. Larger ones are written buffered.
 _MOST_BYTES = 512 << 20
-_IN_FLIGHT_BYTES, _LEAST_IN_FLIGHT = 32 << 20, 2
+_IN_FLIGHT_BYTES = 32 << 20
+_LEAST_IN_FLIGHT = 2
 
 
 class DirectSink(FileSink):
@@ -35,7 +36,8 @@ class DirectSink(FileSink):
     def write(self, piece: Piece, room: int) -> Future[None] | None:
         if room > MOST_TENSOR_BYTES + STAGING_BYTES:
             return self._buffered.write(piece, room)
-        size, memory = max(room, self._buffer_bytes), []
+        size = max(room, self._buffer_bytes)
+        memory = []
 
         def stage() -> None:
             memory.append(self._buffer(size))

@@ -13,7 +13,8 @@ class MemorySink(Sink):
     """Position `first` goes to `array[0]`. If only the image can tell the array's shape, `array` makes it."""
 
     def __init__(self, array: np.ndarray | Callable[[Size], np.ndarray], first: int = 0) -> None:
-        self.array, self._first = array, first
+        self.array = array
+        self._first = first
 
     def put(self, samples: PreparedImages) -> Receipt:
         if not isinstance(self.array, np.ndarray):

@@ -66,7 +66,8 @@ class FileSink(Sink):
                 break
             if future := self.write(piece, room):
                 receipt.writes.append(future)
-            digests, header = samples.digests(piece.part), zlib.crc32(piece.header)
+            digests = samples.digests(piece.part)
+            header = zlib.crc32(piece.header)
             receipt.digests.extend([digest ^ header for digest in digests] if header else digests)
         return receipt
 

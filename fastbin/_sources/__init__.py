@@ -23,7 +23,8 @@ KINDS = {
     "cifar100": "fastbin._sources.cifar:cifar",
     "masks": "fastbin._sources.masks:masks",
 }
-_TABLES, _CIFAR = ("list", "parquet"), ("cifar10", "cifar100")
+_TABLES = ("list", "parquet")
+_CIFAR = ("cifar10", "cifar100")
 
 
 def open_source(source: Source) -> Reader:

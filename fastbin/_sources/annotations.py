@@ -38,7 +38,8 @@ class _Candidate(NamedTuple):
 def annotations(source: Source) -> Reader:
     images = _images(source.path)
     entries = [encodable(image.entry) for image in images]
-    places, examples = list(_nearby(source)), list(range(0, len(images), -(-len(images) // _EXAMPLES)))
+    places = list(_nearby(source))
+    examples = list(range(0, len(images), -(-len(images) // _EXAMPLES)))
     fits = [fit for place in places if (fit := _fit(source, place, images, entries, examples)).files]
     for place in () if fits else places:  # Few of the images may be there.
         if rows := [row for row, entry in enumerate(entries) if place.is_file(entry)][:_EXAMPLES]:
@@ -68,12 +69,14 @@ def _nearby(source: Source) -> Iterator[Place]:
 def _fit(source: Source, place: Place, images: list[_Image], entries: list[str], rows: list[int]) -> _Candidate:
     finder = Finder(place)
     matches = {row: match for row in rows if (match := finder.match(entries[row])).names}
-    files, misfits = {row: match.names[0] for row, match in matches.items()}, []
+    files = {row: match.names[0] for row, match in matches.items()}
+    misfits = []
     sized = [row for row in files if all(type(side) in (int, float) and side > 0 for side in images[row][1:])]
     reader = place.reader(source, [files[row] for row in sized])
     for index in reader.in_reading_order(list(range(len(sized)))):
         try:
-            size, recorded = reader.image_size(index, "pillow"), images[sized[index]][1:]
+            size = reader.image_size(index, "pillow")
+            recorded = images[sized[index]][1:]
         except ImageError:  # The run reports it.
             continue
         if sorted(size) != sorted(recorded):  # Tools differ on whether they follow the EXIF orientation.
@@ -108,7 +111,8 @@ def _kept(table: dict[str, Any]) -> Any:
     """Dropping the rest while parsing keeps the polygons out of memory."""
     if "images" in table:
         return table
-    entry, url = table.get("file_name"), table.get("coco_url")
+    entry = table.get("file_name")
+    url = table.get("coco_url")
     if not entry and isinstance(url, str):  # As in LVIS, whose images lie in several of COCO's folders.
         entry = "/".join(url.split("/")[-2:])
     return _Image(entry, table.get("width"), table.get("height")) if entry else None

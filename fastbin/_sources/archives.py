@@ -16,10 +16,12 @@ _MOST_LINKS = 40  # In a row, as in Linux.
 class ArchiveFolder(places.Place):
     def __init__(self, path: str, inner: str) -> None:
         self.real_path = os.path.join(os.path.realpath(path), inner).rstrip("/")
-        self._archive, self._repeated = _opened(path), list[str]()
+        self._archive = _opened(path)
+        self._repeated = list[str]()
         self._files: dict[str, int] = {}  # Each one's row in the archive's table; -1 for a broken link.
         self._folders: dict[str, set[str]] = collections.defaultdict(set, {"": set()})
-        self._top, self.path = "", path
+        self._top = ""
+        self.path = path
         self._index()
         self._top = self._chosen(inner)
         self.path = os.path.join(path, self._top).rstrip("/")
@@ -85,7 +87,9 @@ class ArchiveFolder(places.Place):
         return folders, files
 
     def _children(self, folder: str) -> tuple[list[str], list[str]]:
-        folders, files, prefix = [], [], posixpath.join(self._full(folder), "")
+        folders = []
+        files = []
+        prefix = posixpath.join(self._full(folder), "")
         for name in sorted(self.names_in(folder)):
             inside = self._folders.get(prefix + name)
             if inside is None:

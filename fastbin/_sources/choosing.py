@@ -67,7 +67,8 @@ def sampled(reader: Reader, count: int, seed: int) -> Reader:
         reader.notes.append(f"--sample is {count:,}, but the source has only {len(reader.names):,} images; taking all")
     if reader.label_problem:
         reader.notes.append(f"the sample is drawn without regard to classes. {reader.label_problem}")
-    lots, turns = list(map(lot, reader.names)), collections.Counter[object]()
+    lots = list(map(lot, reader.names))
+    turns = collections.Counter[object]()
     order = sorted(range(len(lots)), key=lots.__getitem__)
     if labels := reader.labels:
         class_lots = {label: lot(label) for label in set(labels)}

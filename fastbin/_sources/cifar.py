@@ -58,7 +58,8 @@ def locate(path: str, split: str, kind: str = "cifar10") -> str | None:
 
 def kind_among(path: str, files: list[str]) -> str | None:
     """Which of the two a folder or an archive with these files is."""
-    names, kinds = {name.removesuffix(".bin") for name in files}, []
+    names = {name.removesuffix(".bin") for name in files}
+    kinds = []
     for kind, each in _SETS.items():
         firsts = [batches[0] for batches in each.batches.values()]
         if names & {*each.places, *(os.path.join(at, first) for at in ("", *each.places) for first in firsts)}:
@@ -69,7 +70,8 @@ def kind_among(path: str, files: list[str]) -> str | None:
 
 
 def cifar(source: Source) -> Reader:
-    dataset, options = _SETS[source.kind], dict(source.options)
+    dataset = _SETS[source.kind]
+    options = dict(source.options)
     split = options.pop("split", source.detail or "test")
     key = [*dataset.labels][-1]
     if "label_column" in options and "labels" not in options:

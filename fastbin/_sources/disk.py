@@ -16,8 +16,10 @@ class Folder(places.Place):
     """With `everything`, hidden folders count too. With `classes`, a broken link is refused, as it may be one."""
 
     def __init__(self, path: str, everything: bool = False, classes: bool = True) -> None:
-        self.path, self.real_path = path, os.path.realpath(path)
-        self._everything, self._classes = everything, classes
+        self.path = path
+        self.real_path = os.path.realpath(path)
+        self._everything = everything
+        self._classes = classes
         self._links: dict[str, str] = {}  # Each linked folder that was met, and where it leads.
 
     def is_file(self, name: str) -> bool:
@@ -33,7 +35,8 @@ class Folder(places.Place):
             return []
 
     def children(self, folder: str) -> tuple[list[str], list[str]]:
-        folders, files = [], []
+        folders = []
+        files = []
         for entry in _entries(self.describe(folder) if folder else self.path):
             if not _is_folder(entry):
                 if self._classes and entry.is_symlink():
@@ -46,7 +49,8 @@ class Folder(places.Place):
         return folders, files
 
     def _follow(self, link: os.DirEntry[str], folder: str) -> None:
-        real, parts = os.path.realpath(link), folder.split("/")
+        real = os.path.realpath(link)
+        parts = folder.split("/")
         above = (self._links.get("/".join(parts[: depth + 1])) for depth in range(len(parts)))
         if real == self.real_path or real in above:
             raise RefusedError(

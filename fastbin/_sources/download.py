@@ -21,7 +21,8 @@ def download_cifar10(path: str, url: str | None, progress: Callable[[int, int], 
     target = path if path.endswith(".tar.gz") else os.path.join(path, PYTHON_ARCHIVE)
     url = url or URL
     try:
-        digest, done = hashlib.md5(usedforsecurity=False), 0
+        digest = hashlib.md5(usedforsecurity=False)
+        done = 0
         with replacing(Path(target)) as partial:
             with open(partial, "wb") as file, urllib.request.urlopen(url, timeout=30) as response:
                 total = int(response.headers.get("Content-Length") or _BYTES)

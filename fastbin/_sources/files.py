@@ -18,7 +18,8 @@ _CACHED_BYTES = 48 << 20  # Of what a run reads from the disk, no more stays in 
 
 
 class FileReader(Reader):
-    _from_disk, _disk_bytes = False, 0
+    _from_disk = False
+    _disk_bytes = 0
 
     def open(self, index: int) -> IO[bytes]:
         path = self.describe(index)
@@ -32,13 +33,15 @@ class FileReader(Reader):
     def read(self, indices: Sequence[int], room: int = READ_BYTES) -> Iterator[Encoded]:
         files = Files([self.names[index] for index in indices])
         buffer = thread_buffer("read", room)[0] if room <= READ_BYTES else np.empty(room, np.uint8)
-        end, disk_bytes_before = 0, bytes_read_from_disk()
+        end = 0
+        disk_bytes_before = bytes_read_from_disk()
         forget = (self._from_disk or room > READ_BYTES) and self._disk_bytes > _CACHED_BYTES
         with opened(self.root) as root:
             if self._from_disk:  # Then the disk can fetch all these files while the first ones are decoded.
                 files.request(root, room)
             while end < len(indices):
-                first, end = end, files.read(root, end, buffer, forget)
+                first = end
+                end = files.read(root, end, buffer, forget)
                 run = files.records[first:end]
                 places = zip(indices[first:end], run[["error", "start", "size"]].tolist(), strict=True)
                 contents = [
@@ -47,7 +50,8 @@ class FileReader(Reader):
                 ]
                 yield Encoded(contents, run[["kind", "width", "height"]].tolist(), _stamps(run), run["digest"])
         fetched = bytes_read_from_disk() - disk_bytes_before
-        self._from_disk, self._disk_bytes = fetched > 0, self._disk_bytes + fetched
+        self._from_disk = fetched > 0
+        self._disk_bytes = self._disk_bytes + fetched
 
     def check(self) -> None:
         try:
@@ -63,6 +67,8 @@ class FileReader(Reader):
 def _stamps(files: np.ndarray) -> np.ndarray:
     """The ctime also catches files swapped with their times kept."""
     stamps = np.empty((len(files), 3), np.int64)
-    stamps[:, 0], stamps[:, 1], stamps[:, 2] = files["size"], files["mtime"], files["ctime"]
+    stamps[:, 0] = files["size"]
+    stamps[:, 1] = files["mtime"]
+    stamps[:, 2] = files["ctime"]
     stamps[files["error"] != 0] = -1
     return stamps

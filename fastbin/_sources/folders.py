@@ -49,7 +49,8 @@ def tree(source: Source) -> Reader:
     place = place_at(source.path)
     classes, files = place.children("")
     loose = list(filter(place.is_image, files))
-    names, empty = list(loose), []
+    names = list(loose)
+    empty = []
     labels: list[Label] = []
     for label, folder in enumerate(classes):
         found = place.files_under(folder)
@@ -66,7 +67,8 @@ def tree(source: Source) -> Reader:
     if packed:
         reader.notes.append(f"{place.describe(packed)} was not opened; if it holds the images, give it as the source")
     if not loose:
-        reader.labels, reader.classes = labels, classes
+        reader.labels = labels
+        reader.classes = classes
     if "labels" in source.options:
         return reader
     if loose and labels:

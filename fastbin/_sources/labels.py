@@ -36,7 +36,8 @@ def column_labels(table: Table, wanted: str | None, notes: list[str]) -> list[La
 
 def _label_rule(table: Table, wanted: str | None) -> Callable[[str], str]:
     """What takes the label from a row. Columns are counted from the image's, as rows may be indented."""
-    headings, (first, image) = table.headings(), table.cells(table.rests[0])
+    headings = table.headings()
+    first, image = table.cells(table.rests[0])
     if wanted is None:
         named = [column for column, text in enumerate(headings) if LABEL_HEADING.fullmatch(text) and column != image]
         column = named[0] if len(named) == 1 and len(headings) == len(first) > 2 else None
@@ -71,7 +72,8 @@ def _label_rule(table: Table, wanted: str | None) -> Callable[[str], str]:
 
 def _counts_rows(table: Table) -> bool:
     """Whether the first column is an index: it has no heading, or it counts up from 0 or 1."""
-    headings, firsts = table.headings(), [table.cells(rest)[0][0] for rest in table.rests[:1000]]
+    headings = table.headings()
+    firsts = [table.cells(rest)[0][0] for rest in table.rests[:1000]]
     counting = any(firsts == [str(start + row) for row in range(len(firsts))] for start in (0, 1))
     return counting or (bool(headings) and not headings[0] and any(firsts))
 
@@ -135,7 +137,9 @@ class _AnyImage:
         return Match([entry] if self.has(entry) else [], True)
 
     def has(self, entry: str) -> bool:
-        return has_image_suffix(entry) or name_key(entry.rpartition("/")[2]) in self._stems
+        # A cell that holds a separator may be a label and a name.
+        named = has_image_suffix(entry) and not re.search(r"^[0-9]+[\s,;|]|[\t,;|]", entry)
+        return named or _stem(entry.rpartition("/")[2]) in self._stems
 
 
 def listed_labels(

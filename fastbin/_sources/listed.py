@@ -16,6 +16,7 @@ from fastbin._sources.source import Source, split_archive
 from fastbin._sources.tables import read_table
 
 _log = logging.getLogger("fastbin")
+_CHECKED_ENTRIES = 64  # Only a short list can fit the wrong encoding.
 
 
 def given_place(source: Source) -> Place:
@@ -44,9 +45,14 @@ def list_file(source: Source) -> Reader:
         raise RefusedError(f"{source.path} is one image", "give its folder, or a list file that names it")
     nearby = dict.fromkeys([os.path.dirname(source.path) or ".", "."])
     places = [given_place(source)] if source.detail else [Folder(path) for path in nearby]
-    notes, options, missing = list[str](), source.options, none_found(source, [place.path for place in places])
+    notes = list[str]()
+    options = source.options
+    missing = none_found(source, [place.path for place in places])
     table = read_table(source.path, list(map(Finder, places)), options.get("image_column"), notes, missing)
     names = table.lookup.names(table.entries, table.examples, notes)
+    unusual = (entry for entry in table.entries[:_CHECKED_ENTRIES] if not entry.isascii())
+    if odd := next((entry for entry in unusual if not table.lookup.match(entry).names), None):
+        notes.append(f"{source.path} names {odd}, which is not there; if that is misspelt, save the list as UTF-8")
     reader = listed_reader(source, table.lookup.place, names, notes)
     if "labels" not in options:
         try:

@@ -24,7 +24,8 @@ class MaskFiles:
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise RefusedError(f"{folder} is not a folder", "give --masks the folder of label masks")
-        self._folder, self.by_stem = folder, dict[str, list[Path]]()
+        self._folder = folder
+        self.by_stem = dict[str, list[Path]]()
         self._by_place: dict[tuple[Path, str], list[Path]] = {}
         for parent, _, names in os.walk(folder):
             for path in (Path(parent, name) for name in names if name.lower().endswith(_SUFFIXES) and name[0] != "."):
@@ -48,7 +49,8 @@ class MaskReader(View):
 
     def open(self, index: int) -> IO[bytes]:
         """A mask of another size would get another geometry than its image."""
-        own, wanted = self.inner.image_size(index, "mask"), self.decoded_size(index, "mask")
+        own = self.inner.image_size(index, "mask")
+        wanted = self.decoded_size(index, "mask")
         if own != wanted:
             raise ImageError(
                 f"it is {own[0]}x{own[1]}, and its image {self.images.names[index]} is {wanted[0]}x{wanted[1]}",
@@ -72,7 +74,9 @@ class MaskReader(View):
 
 def masks_of(images: Reader, folder: str, decoder: str) -> MaskReader:
     """A mask that is missing fails when it is read."""
-    files, names, any_found = MaskFiles(Path(folder)), [], False
+    files = MaskFiles(Path(folder))
+    names = []
+    any_found = False
     for image in images.names:
         stem, found = files.find(image, Path(image).stem)
         if len(found) > 1:
@@ -90,7 +94,8 @@ def masks_of(images: Reader, folder: str, decoder: str) -> MaskReader:
 
 def masks(source: Source) -> MaskReader:
     try:
-        images, decoder = Source(**source.options["masks_of"]["images"]), source.options["masks_of"]["decoder"]
+        images = Source(**source.options["masks_of"]["images"])
+        decoder = source.options["masks_of"]["decoder"]
         reader = open_source(images)
     except (LookupError, TypeError):
         raise RefusedError(f"the record of the masks in {source.path} is damaged", "convert with --overwrite") from None

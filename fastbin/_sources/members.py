@@ -20,7 +20,8 @@ from fastbin._sources.reader import Reader
 
 AGAIN = "fetch or pack the archive again"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_ENCRYPTED, _UTF8_NAME = 1, 1 << 11
+_ENCRYPTED = 1
+_UTF8_NAME = 1 << 11
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _MOST_LINK_BYTES = 4096
 
@@ -45,7 +46,8 @@ class Archive(abc.ABC):
     marks_are_checksums = True
 
     def __init__(self, path: str) -> None:
-        self.shown, self.path = path, os.path.realpath(path)
+        self.shown = path
+        self.path = os.path.realpath(path)
         self.status = os.stat(path)
         self.members: list[Member] = []
 
@@ -155,7 +157,8 @@ class MemberReader(Reader):
         return self.archive.open(row)
 
     def stamps(self, indices: Sequence[int]) -> np.ndarray:
-        members, stamps = self.archive.members, np.full((len(indices), 3), -1, np.int64)
+        members = self.archive.members
+        stamps = np.full((len(indices), 3), -1, np.int64)
         changed = 0 if self.archive.marks_are_checksums else self.archive.status.st_ctime_ns
         for place, index in enumerate(indices):
             if (row := self.rows[index]) >= 0:

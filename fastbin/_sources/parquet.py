@@ -43,7 +43,8 @@ class _Groups:
 
     def __init__(self) -> None:
         self._slots: collections.OrderedDict[_Group, tuple[threading.Lock, list[Any]]] = collections.OrderedDict()
-        self._lock, self._room = threading.Lock(), min(_CACHED_BYTES, memory_budget().total // 2)
+        self._lock = threading.Lock()
+        self._room = min(_CACHED_BYTES, memory_budget().total // 2)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Groups, ()
@@ -117,7 +118,8 @@ class ParquetReader(Reader):
 
 
 def parquet(source: Source) -> Reader:
-    root, notes = os.path.realpath(source.path), list[str]()
+    root = os.path.realpath(source.path)
+    notes = list[str]()
     paths = _files(source, root, notes) if os.path.isdir(root) else [root]
     with _opened(paths[0], RefusedError) as file:
         schema = file.schema_arrow
@@ -126,7 +128,8 @@ def parquet(source: Source) -> Reader:
     fields = [each.name for each in schema.field(image).type] if schema.field(image).type.num_fields else []
     column = f"{image}.bytes" if fields else image
     lists: dict[str, list[Any]] = {key: [] for key in (label, f"{image}.path" if "path" in fields else None) if key}
-    groups, count = list[_Group](), 0
+    groups = list[_Group]()
+    count = 0
     for path in paths:
         with _opened(path, RefusedError) as file:
             if not {column, *lists} <= {file.schema.column(at).path for at in range(len(file.schema))}:
@@ -137,7 +140,8 @@ def parquet(source: Source) -> Reader:
                 values += file.read([key], use_threads=False).flatten().column(0).to_pylist()
     if not count:
         raise RefusedError(f"{source.path} has no rows", _AGAIN)
-    source, names = replace(source, kind="parquet", path=root), _names(lists.get(f"{image}.path"), count)
+    source = replace(source, kind="parquet", path=root)
+    names = _names(lists.get(f"{image}.path"), count)
     reader = ParquetReader(source, root, names, notes=notes, column=column, groups=groups, cache=_Groups())
     reader.label_problem = doubt
     if label and (None in lists[label] or -1 in lists[label]):  # -1 is how a test split withholds its labels.
@@ -150,11 +154,13 @@ def parquet(source: Source) -> Reader:
 
 def _files(source: Source, root: str, notes: list[str]) -> list[str]:
     """Those of one split."""
-    place, splits = Folder(root), collections.defaultdict(list)
+    place = Folder(root)
+    splits = collections.defaultdict(list)
     folders, files = place.children("")
     for name in sorted(files + [name for each in folders for name in place.files_under(each)], key=natural_order):
         if name.lower().endswith(".parquet") and not os.path.basename(name).startswith("."):
-            shard, words = _SHARD.match(os.path.basename(name)), _SPLIT.findall(name.lower())
+            shard = _SHARD.match(os.path.basename(name))
+            words = _SPLIT.findall(name.lower())
             named = shard[1] if shard and _SPLIT.search(shard[1]) else words[-1] if words else shard and shard[1]
             splits[named or "default"].append(name)
     wanted = source.options.get("split", next(iter(splits)) if len(splits) == 1 else None)
@@ -171,7 +177,8 @@ def _files(source: Source, root: str, notes: list[str]) -> list[str]:
 def _named(source: Source, key: str, names: list[str], fitting: list[str]) -> str:
     number = column_number(source.options[key], names)
     if number is None or number >= len(names) or names[number] not in fitting:
-        what, there = key.partition("_")[0], ", ".join(fitting) or "it has none"
+        what = key.partition("_")[0]
+        there = ", ".join(fitting) or "it has none"
         raise RefusedError(
             f"{source.path} has no {what} column {source.options[key]!r}", f"give one of its own ({there})"
         )
@@ -222,13 +229,12 @@ def _label_column(source: Source, schema: Any) -> tuple[str | None, str]:
 
 
 def _row_groups(path: str, metadata: Any, column: str, first: int) -> Iterator[_Group]:
-    status, most_bytes = os.stat(path), usable_memory() // 8
+    status = os.stat(path)
+    most_bytes = usable_memory() // 8
     place = [metadata.schema.column(at).path for at in range(metadata.num_columns)].index(column)
     for number in range(metadata.num_row_groups):
-        rows, size = (
-            metadata.row_group(number).num_rows,
-            metadata.row_group(number).column(place).total_uncompressed_size,
-        )
+        rows = metadata.row_group(number).num_rows
+        size = metadata.row_group(number).column(place).total_uncompressed_size
         if size > most_bytes:
             raise RefusedError(
                 f"{path} has a row group of {show_bytes(size)}, above the limit of an eighth of the memory",

@@ -66,7 +66,8 @@ class Place(abc.ABC):
 
     def files_under(self, top: str) -> list[str]:
         """In ImageFolder's order: by folder, then by name."""
-        found, waiting = [], [top]
+        found = []
+        waiting = [top]
         while waiting:
             folder = waiting.pop()
             folders, files = self.children(folder)

@@ -129,7 +129,8 @@ class Reader(abc.ABC):
         if not files or self.distances([0]) is None:
             return files
         order = np.argsort(self.distances([file * per_file for file in files]), kind="stable")  # type: ignore[arg-type]
-        files, count = [files[place] for place in order], len(self.names)
+        files = [files[place] for place in order]
+        count = len(self.names)
         if per_file > 1:
             samples = [index for file in files for index in range(file * per_file, min((file + 1) * per_file, count))]
             self.check_order(samples, "a job with batches")
@@ -186,13 +187,19 @@ class Reader(abc.ABC):
 
 def encoded(reader: Reader, indices: Sequence[int], room: int, content: Callable[[int, int], Any]) -> Iterator[Encoded]:
     """Runs of what `content` gives for each index and size: a file's bytes, or None for one that is too large."""
-    stamps, first, used = reader.stamps(indices), 0, 0
+    stamps = reader.stamps(indices)
+    first = 0
+    used = 0
     contents: list[np.ndarray | ImageError | None] = []
-    headers, digests = list[tuple[int, int, int]](), np.zeros(len(indices), np.int64)
+    headers = list[tuple[int, int, int]]()
+    digests = np.zeros(len(indices), np.int64)
     for place, (index, size) in enumerate(zip(indices, stamps[:, 0].tolist(), strict=True)):
         if contents and used + size > room:
             yield Encoded(contents, headers, stamps[first:place], digests[first:place])
-            contents, headers, first, used = [], [], place, 0
+            contents = []
+            headers = []
+            first = place
+            used = 0
         headers.append((0, 0, 0))
         try:
             data = content(index, size)
@@ -203,6 +210,8 @@ def encoded(reader: Reader, indices: Sequence[int], room: int, content: Callable
         else:
             contents.append(array := None if data is None else np.frombuffer(data, np.uint8))
             if array is not None:
-                headers[-1], digests[place], used = probe(array), digest([array]), used + len(array)
+                headers[-1] = probe(array)
+                digests[place] = digest([array])
+                used = used + len(array)
     if contents:
         yield Encoded(contents, headers, stamps[first:], digests[first:])

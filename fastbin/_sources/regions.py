@@ -82,8 +82,10 @@ class RegionReader(View):
         full = geometry_of(before, *size).size
         box = tiles._resolved(full, size, tile)
         assert isinstance(box, Crop)
-        left, top = whole(box.left or 0), whole(box.top or 0)
-        right, bottom = min(left + whole(box.width), full[0]), min(top + whole(box.height), full[1])
+        left = whole(box.left or 0)
+        top = whole(box.top or 0)
+        right = min(left + whole(box.width), full[0])
+        bottom = min(top + whole(box.height), full[1])
         return tile, left, top, right, bottom, *size, *full
 
 
@@ -96,7 +98,9 @@ def as_samples(images: Reader, recipe: Recipe) -> Reader:
         raise RefusedError("a function takes whole images", "cut the regions inside it")
     sizes = _sizes(images, recipe.decoder) if is_tiled(recipe) else None
     tile_count = functools.cache(pipeline_of(recipe).tile_count)
-    names, labels, places = [], [], []
+    names = []
+    labels = []
+    places = []
     for image, region, label in kind.find(images, wanted):
         name = Sample(images.names[image], region=region).name
         count = 1

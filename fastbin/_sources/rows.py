@@ -21,7 +21,8 @@ _QUOTED = r'"((?:[^"]|"")*)"'
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?:[.,]0{0,2}|\.[0-9]{0,30})?(?:[eE][+]?0?[0-9])?")
 _PLAIN_ROW = re.compile(rf"(?am)^([\w/][\w/.-]{{0,4000}}(?i:{_SUFFIX}))((?:[ \t,][\w-]{{1,200}}){{0,20}})$")
-_BLOCK_CHARACTERS, _MOST_CHARACTERS = 1 << 20, 1 << 16
+_BLOCK_CHARACTERS = 1 << 20
+_MOST_CHARACTERS = 1 << 16
 
 
 def whole_number(cell: str) -> int | None:
@@ -45,7 +46,8 @@ def column_number(wanted: str, headings: list[str]) -> int | None:
 
 def blocks_of(text: str) -> Iterator[tuple[int, str]]:
     """Whole lines, and the first one's number. A list of all lines would be large."""
-    start, number = 0, 1
+    start = 0
+    number = 1
     while start < len(text):
         end = text.find("\n", start + _BLOCK_CHARACTERS) % (len(text) + 1)
         yield number, text[start:end]

@@ -27,7 +27,8 @@ from fastbin._sources.rows import (
 
 _L = TypeVar("_L", bound=Lookup)
 _EXAMPLES = 40  # Lines from the top, and as many from all over.
-_MOST_COLUMNS, _EXAMPLE_CHARACTERS = 64, 8192
+_MOST_COLUMNS = 64
+_EXAMPLE_CHARACTERS = 8192
 _RIVAL_SHARE = 0.8
 _PATH = re.compile(r"\S*[./_]\S*")
 _IMAGE_HEADING = re.compile(r"(?i)image|img|file|name|path|photo|pic|^id$|图|文件")
@@ -120,7 +121,8 @@ def _best_fit(path: str, lines: list[str], lookups: Sequence[_L], wanted: str | 
     """Entries with a suffix come first, because a label or an index may happen to be an image's stem."""
     naming_files = sum(any(has_image_suffix(word) and "://" not in word for word in _words(line)) for line in lines)
     for suffixed in (True, False) if wanted or 2 * naming_files <= len(lines) else (True,):
-        layouts, choices = list(_layouts(path, lines, wanted, suffixed)), []
+        layouts = list(_layouts(path, lines, wanted, suffixed))
+        choices = []
         for lookup in lookups:
             fits = sorted((_fit(each, lines, lookup) for each in layouts), key=lambda fit: fit.rank, reverse=True)
             choices += [(fits, lookup)] if fits[0].files else []
@@ -142,7 +144,9 @@ def _split(layout: Layout, lookup: Lookup, line: str) -> tuple[str, str]:
 
 
 def _fit(layout: Layout, lines: list[str], lookup: Lookup) -> _Fit:
-    files, whole, cuts_path = [], 0, False
+    files = []
+    whole = 0
+    cuts_path = False
     for line in lines:
         entry, rest = _split(layout, lookup, line)
         if entry and (has_image_suffix(entry) or not layout.suffixed) and (match := lookup.match(entry)).names:
@@ -196,7 +200,8 @@ def _read_rows(table: Table, text: str, notes: list[str]) -> None:
 def _read_lines(
     table: Table, lines: Iterator[tuple[int, str]], above: list[str], shared: Callable[[str], str], notes: list[str]
 ) -> None:
-    path, entries = table.path, table.entries
+    path = table.path
+    entries = table.entries
     for number, line in lines:
         entry, rest = _split(table.layout, table.lookup, line)
         if line[0] == "#" and not table.lookup.has(entry):
@@ -207,7 +212,8 @@ def _read_lines(
             table.rests.append(shared(rest))
             table.lines.append(number)
         elif not entries:
-            above[:], table.heading = [*above[-_EXAMPLES:], line], line
+            above[:] = [*above[-_EXAMPLES:], line]
+            table.heading = line
             if len(above) <= _EXAMPLES:
                 notes.append(f"{path}, line {number}: took {line[:40]!r} for a heading")
         elif line not in above:  # Joined files repeat their headings.

@@ -27,7 +27,10 @@ class _Span(io.RawIOBase):
     """A part of a file, as a file."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
-        self._file, self._start, self._size, self._at = file, start, size, 0
+        self._file = file
+        self._start = start
+        self._size = size
+        self._at = 0
 
     def readable(self) -> bool:
         return True
@@ -105,14 +108,19 @@ class CompressedTar(Tar):
 
     def __init__(self, path: str, module: str) -> None:
         super().__init__(path)
-        self._module, self._room = module, min(_WINDOW_BYTES, memory_budget().total // 2)
+        self._module = module
+        self._room = min(_WINDOW_BYTES, memory_budget().total // 2)
         self._heads: dict[int, bytes] = {}
-        self._fits, self._passed, self._served = True, 0, 0
+        self._fits = True
+        self._passed = 0
+        self._served = 0
         self._forget()
 
     def _forget(self) -> None:
         self._window: collections.OrderedDict[int, bytes] = collections.OrderedDict()
-        self._held, self._next_row, self._lock = 0, 0, threading.Lock()
+        self._held = 0
+        self._next_row = 0
+        self._lock = threading.Lock()
         self._cursor: IO[bytes] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -131,7 +139,9 @@ class CompressedTar(Tar):
         return importlib.import_module(self._module).open(self.path)
 
     def _mark(self, info: tarfile.TarInfo, stream: IO[bytes]) -> int:
-        row, checksum, blocks = len(self.members), 0, []
+        row = len(self.members)
+        checksum = 0
+        blocks = []
         if self._fits and self._held + info.size > self._room:
             self._fits = False
             self._forget()
@@ -176,7 +186,8 @@ class CompressedTar(Tar):
                 raise FastbinError(FORWARDS_ONLY.format(self.shown, "this job"))
             if self._cursor:
                 self._cursor.close()
-            self._cursor, self._next_row = self._stream(), 0
+            self._cursor = self._stream()
+            self._next_row = 0
         for row in range(self._next_row, wanted + 1):
             start, size = self.members[row][:2]
             self._passed += size

@@ -41,7 +41,8 @@ def veri(source: Source) -> Reader:
     finder = Finder(Folder(source.path))
     missing = f"in {source.path}; check --query_dir and --gallery_dir"
     table = read_table(source.detail, [finder], "1", reader.notes, missing)
-    names, reader.labels = finder.names(table.entries, table.examples, reader.notes), []
+    names = finder.names(table.entries, table.examples, reader.notes)
+    reader.labels = []
     for name, rest in zip(names, table.rests, strict=True):
         cells, place = table.cells(rest[:_ID_CHARACTERS])
         vehicle = whole_number(cells[place + 1]) if cells[place + 1 :] else ids_in_name(name)[0]

@@ -38,7 +38,8 @@ class Reframing(Step):
         return replace(at, width=width, height=height, offset_x=at.offset_x + left, offset_y=at.offset_y + top)
 
     def _fixed_size(self) -> Size | None:
-        width, height = self.width, self.height
+        width = self.width
+        height = self.height
         return (width, height) if width and isinstance(width, int) and isinstance(height, int) else None
 
     def _apply(self, pixels: np.ndarray, swapped: bool = False) -> np.ndarray:
@@ -121,9 +122,11 @@ class Pad(Reframing, op="pad"):
             left, top, right, bottom = map(whole, self.margins)
             return left + width + right, top + height + bottom, left, top
         if self.multiple:
-            gap_x, gap_y = -width % self.multiple, -height % self.multiple
+            gap_x = -width % self.multiple
+            gap_y = -height % self.multiple
         else:
-            gap_x, gap_y = whole(self.width) - width, whole(self.height) - height
+            gap_x = whole(self.width) - width
+            gap_y = whole(self.height) - height
         if min(gap_x, gap_y) < 0:
             raise ImageError(
                 f"at {width}x{height} the image does not fit the {self.width}x{self.height} box of the pad step",

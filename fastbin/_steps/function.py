@@ -49,7 +49,8 @@ class Function(Step, op="function"):
 
 def varying_axes(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
     """As `free_axes` of the first, unless the shapes differ elsewhere."""
-    first, usual = shapes[0], free_axes(shapes[0])
+    first = shapes[0]
+    usual = free_axes(shapes[0])
     differing = [axis for axis, sides in enumerate(zip(*shapes, strict=False)) if len(set(sides)) > 1]
     if all(usual[axis] < 0 for axis in differing):
         return usual

@@ -67,7 +67,8 @@ class Normalize(ValueStep, op="normalize"):
     def _values(self, plane: np.ndarray, channel: int) -> np.ndarray:
         values = plane.astype(self.precision)
         real = values.dtype.type
-        mean, std = real(triple(self.mean)[channel]), real(triple(self.std)[channel])
+        mean = real(triple(self.mean)[channel])
+        std = real(triple(self.std)[channel])
         if self.form == "mmcv":
             return _as_mmcv(values, float(mean), float(std))
         if self.form == "unit":

@@ -66,7 +66,8 @@ class Resize(Step, op="resize"):
         if self.mode == "exact":
             return whole(self.width), whole(self.height)
         if self.mode == "fit":
-            box, to_whole = (whole(self.width), whole(self.height)), ROUND[self.rounding]
+            box = (whole(self.width), whole(self.height))
+            to_whole = ROUND[self.rounding]
             scale = min(box[0] / width, box[1] / height)
             size = min(to_whole(width * scale), box[0]), min(to_whole(height * scale), box[1])
         elif self.mode == "factor":
@@ -83,7 +84,9 @@ class Resize(Step, op="resize"):
         return size
 
     def _sides(self, short: int, long: int) -> Size:
-        to_whole, side, max_side = ROUND[self.rounding], whole(self.side), whole(self.max_side)
+        to_whole = ROUND[self.rounding]
+        side = whole(self.side)
+        max_side = whole(self.max_side)
         if self.mode == "long-side":
             return to_whole(side * short / long), side
         if self.mode == "capped":
@@ -100,7 +103,8 @@ class Resize(Step, op="resize"):
 
     def _map(self, at: Geometry) -> Geometry:
         size = self._size(*at.size)
-        x, y = size[0] / at.width, size[1] / at.height
+        x = size[0] / at.width
+        y = size[1] / at.height
         if self.factor and size != at.size:  # OpenCV copies an image that keeps its size.
             x = y = float(self.factor)
         return Geometry(*size, at.scale_x * x, at.scale_y * y, at.offset_x * x, at.offset_y * y)
@@ -115,7 +119,8 @@ class Resize(Step, op="resize"):
         import cv2
         import numpy as np
 
-        size, k = self._size(*pixels.shape[1::-1]), float(self.factor)
+        size = self._size(*pixels.shape[1::-1])
+        k = float(self.factor)
         if self.resampler == "pillow-nearest":  # Of a mask. The kernel has all other resizes of bytes but OpenCV's.
             from PIL import Image
 

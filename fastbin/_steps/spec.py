@@ -11,7 +11,8 @@ ITEM_BYTES = {
     **{"float64": 8, "int16": 2, "uint16": 2, "uint32": 4, "uint64": 8, "bool": 1},
 }
 YUV_FORMATS = ("nv12", "nv21")
-WIDTH, HEIGHT = -1, -2
+WIDTH = -1
+HEIGHT = -2
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ def channels_after(steps: Sequence[Step], channels: int = 3) -> int:
 
 def float_stage(steps: Sequence[Step]) -> int:
     """Where the steps begin that need an image of floats. Before it, all values are a table of the bytes."""
-    value_steps, late_fills = 0, set()
+    value_steps = 0
+    late_fills = set()
     for index, step in enumerate(steps):
         if isinstance(step, ValueStep) and getattr(step, "dtype", "float32") == "float32":
             value_steps += 1
@@ -50,7 +51,8 @@ def float_stage(steps: Sequence[Step]) -> int:
 def check_order(steps: Sequence[Step], channels: int, mask: bool) -> None:
     for index, step in enumerate(steps):
         before = steps[:index]
-        floats, single = ends_in_floats(before), channels_after(before, channels) == 1
+        floats = ends_in_floats(before)
+        single = channels_after(before, channels) == 1
         if isinstance(step, Function) and len(steps) > 1:
             raise RefusedError("a function is a whole recipe", "do the other steps inside it")
         if isinstance(step, Tiles) and index < len(steps) - 1:

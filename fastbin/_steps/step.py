@@ -45,7 +45,8 @@ class Step(abc.ABC):
 
     def __init_subclass__(cls, op: str | None = None) -> None:
         if op:
-            cls._op, OPS[op] = op, cls
+            cls._op = op
+            OPS[op] = cls
         cls.__eq__ = _gives_same_bytes  # type: ignore[method-assign, assignment]  # Or dataclass would write its own.
 
     @abc.abstractmethod
@@ -124,7 +125,9 @@ def whole(value: Length) -> int:
 
 
 def keep_real(step: Step, key: str, positive: bool) -> None:
-    value, least, most = getattr(step, key), 1e-6 if positive else -1e9, 1e9
+    value = getattr(step, key)
+    least = 1e-6 if positive else -1e9
+    most = 1e9
     if isinstance(value, str):
         expressions.checked(key, value)
     elif isinstance(value, numbers.Real) and not isinstance(value, bool) and least <= value <= most:  # type: ignore

@@ -121,7 +121,8 @@ class ForeignFolder(TensorFolder):
 
     def read(self, names: Sequence[str]) -> Iterator[np.ndarray]:
         for name in names:
-            path, file = self.path / name, self.file(name)
+            path = self.path / name
+            file = self.file(name)
             yield np.load(path).reshape(file.shape) if path.suffix.lower() == ".npy" else read_file(path, file, 0)
 
     def checked_names(self, limit: int | None, partial: bool) -> list[str]:

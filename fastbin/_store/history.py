@@ -93,7 +93,8 @@ class History:
         """The journal lines that would hold these records."""
         records = np.sort(records)
         for run in np.split(records, np.diff(self._lines[records]).nonzero()[0] + 1) if len(records) else ():
-            (boot, clock), images = self._origins[self._lines[run[0]]], self.images_of(run)
+            boot, clock = self._origins[self._lines[run[0]]]
+            images = self.images_of(run)
             table = {"boot": boot, "clock": clock, "names": [self.names[record] for record in run]}
             table |= {key: column[run].tolist() for key, column in self.files.items()}
             table |= {key: column[images].ravel().tolist() for key, column in self.images.items()}
@@ -125,7 +126,8 @@ def _journals(folder: Path) -> list[Path]:
 
 def _checked_columns(table: dict[str, Any]) -> dict[str, Any]:
     """Raises for a line that is not as fastbin writes them."""
-    names, sources = list(table["names"]), list(table["sources"])
+    names = list(table["names"])
+    sources = list(table["sources"])
     columns: dict[str, Any] = {"names": names, "sources": sources}
     columns["labels"] = list(table["labels"]) or [None] * len(sources)
     lengths = {key: n * len(names) for key, n in _PER_FILE.items()}

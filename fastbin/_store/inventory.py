@@ -31,7 +31,8 @@ class Inventory:
     """Arrays have an entry for each of `names`; its number there is the file's place."""
 
     def __init__(self, folder: Path, stat: Stat = _stat_anywhere) -> None:
-        self.folder, self.names = folder, tensor_names(folder)
+        self.folder = folder
+        self.names = tensor_names(folder)
         self.places = dict(zip(self.names, itertools.count()))
         self.status = stat(folder, self.names) if self.names else _stat_anywhere(folder, [])
         # Read second: a run beside ours records a file before it appears.
@@ -63,7 +64,8 @@ class Inventory:
 
         With `intact`, one that a power cut has damaged does not count.
         """
-        ours, sure = self.sized[places], self.stamped[places]
+        ours = self.sized[places]
+        sure = self.stamped[places]
         if intact:
             sure &= self.history.trusted[self.records[places]]
         unverified = ours & ~sure & self.has_digest(places)
@@ -76,8 +78,11 @@ class Inventory:
         return np.fromiter(itertools.chain(*pieces), bool, len(places))
 
     def _agrees(self, place: int) -> bool:
-        name, record, files = self.names[place], self.records[place : place + 1], self.history.files
-        row_bytes, tensor_bytes = files["row_bytes"][record].item(), files["tensor_bytes"][record].item()
+        name = self.names[place]
+        record = self.records[place : place + 1]
+        files = self.history.files
+        row_bytes = files["row_bytes"][record].item()
+        tensor_bytes = files["tensor_bytes"][record].item()
         if not 0 < row_bytes <= tensor_bytes <= self.status["size"][place]:
             return False
         wanted: Sequence[int] = self.history.images["digests"][self.history.images_of(record)].tolist()

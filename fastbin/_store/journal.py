@@ -24,7 +24,8 @@ def line_of(table: dict[str, Any]) -> bytes:
 
 class Journal:
     def __init__(self, folder: Path, *also_flushed: Path) -> None:
-        self._folders, self._flushed_until = (folder, *also_flushed), 0
+        self._folders = (folder, *also_flushed)
+        self._flushed_until = 0
         self._path = folder / HIDDEN / "journal" / f"{time.time_ns():020}-{os.urandom(4).hex()}.jsonl"
         self._descriptor: int | None = None
         self._lock = threading.Lock()
@@ -64,7 +65,8 @@ class Journal:
         if self._flushing and (wait or self._flushing[0].done()):
             flush, began = self._flushing
             self._wait_for(flush)
-            self._flushing, self._flushed_until = None, flush.began
+            self._flushing = None
+            self._flushed_until = flush.began
             self._append(line_of({"boot": machine.this_boot(), "flushed": began}))
 
     def flush(self) -> None:

@@ -22,14 +22,16 @@ def write(folder: int, workspace: int, partial: Files, labels: Sequence[Label], 
 
 def wrong(folder: Path, names: list[str], labels: Sequence[Label], packing: Packing, held: np.ndarray) -> list[int]:
     """Those of the held files whose labels are not there. They are so small that their content is the check."""
-    files, numbers = held.nonzero()[0].tolist(), np.array(labels, _DTYPE)
+    files = held.nonzero()[0].tolist()
+    numbers = np.array(labels, _DTYPE)
     if not files or not folder.is_dir():
         return files
 
     def among(piece: Sequence[int]) -> list[int]:
         counts = held[list(piece)]
         wanted = numbers[packing.images(np.array(piece), counts)]
-        label_files, found = Files([names[file] for file in piece]), np.zeros_like(wanted)
+        label_files = Files([names[file] for file in piece])
+        found = np.zeros_like(wanted)
         label_files.read(descriptor, 0, found)
         read = (label_files.records["start"] >= 0) & (label_files.records["size"] == counts * _DTYPE.itemsize)
         if read.all() and np.array_equal(found, wanted):

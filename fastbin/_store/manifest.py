@@ -36,11 +36,14 @@ class Manifest:
 
     def differences(self, new: "Manifest") -> list[str]:
         """What makes `new` another job, apart from where its source is."""
-        old_parts, new_parts = _identity(self), _identity(new)
+        old_parts = _identity(self)
+        new_parts = _identity(new)
         if old_parts["the list of steps"] == new_parts["the list of steps"]:
-            old_parts, new_parts = old_parts | _step_keys(self.recipe), new_parts | _step_keys(new.recipe)
+            old_parts = old_parts | _step_keys(self.recipe)
+            new_parts = new_parts | _step_keys(new.recipe)
         for key in sorted(libraries_of(self.recipe) & libraries_of(new.recipe) & self.libraries.keys()):
-            old_parts[key], new_parts[key] = self.libraries[key], new.libraries[key]
+            old_parts[key] = self.libraries[key]
+            new_parts[key] = new.libraries[key]
         return [
             f"{key} was {old_parts.get(key, 'not set')} and is now {new_parts.get(key, 'not set')}"
             for key in old_parts | new_parts
@@ -127,7 +130,8 @@ def _manifest(table: dict[str, Any]) -> Manifest:
     checks.known_keys(table, _KEYS)
     for part, kind in (("source", Source), ("packing", Packing)):
         checks.known_keys(table[part].keys(), [each.name for each in fields(kind)])
-    source, packing = Source(**table["source"]), Packing(**table["packing"])
+    source = Source(**table["source"])
+    packing = Packing(**table["packing"])
     checks.choice("kind", source.kind, KINDS)
     checks.known_keys(source.options.keys(), [*OPTIONS, *REGIONS])
     if source.kind in ("cifar10", "cifar100"):

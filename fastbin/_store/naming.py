@@ -116,7 +116,9 @@ def tensor_names(folder: Path) -> list[str]:
 
 
 def file_names(reader: Reader, packing: Packing) -> list[str]:
-    suffix, way, count = f".{packing.format}", packing.names, packing.file_count(len(reader.names))
+    suffix = f".{packing.format}"
+    way = packing.names
+    count = packing.file_count(len(reader.names))
     if way == "index":
         return [f"{index}{suffix}" for index in range(count)]
     bases = stems(reader.names, way == "path") if way in NAMES else names_from(way, reader, count)

@@ -71,7 +71,8 @@ class RecordedFolder(TensorFolder):
 
     def samples(self, name: str) -> list[Sample]:
         """Those in a file. A padded batch has fewer than it has slots."""
-        at, columns = self._rows([name]), self.history.images
+        at = self._rows([name])
+        columns = self.history.images
         sizes = map(tuple, columns["sizes"][at].tolist())
         return list(map(self.sampling.sample, columns["sources"][at], columns["labels"][at], sizes))
 
@@ -88,7 +89,8 @@ class RecordedFolder(TensorFolder):
         return (read_file(self.path / name, self.file(name), header_bytes(name)) for name in names)
 
     def fingerprint(self, name: str) -> str:
-        rows, columns = self._rows([name]), self.history.images
+        rows = self._rows([name])
+        columns = self.history.images
         # A mount records no digests, but its tensors change only with their images.
         content = columns["digests"][rows] if columns["digests"][rows].any() else columns["stamps"][rows]
         return fingerprint(columns["sources"][rows].tolist(), columns["labels"][rows].tolist(), content.tolist())
@@ -101,8 +103,12 @@ class RecordedFolder(TensorFolder):
 
     def array(self, name: str) -> np.ndarray:
         """Mapped, not loaded."""
-        path, start, shape, dtype = self.path / name, header_bytes(name), self.shape(name), self.recipe.dtype
-        size, wanted = path.stat().st_size, start + math.prod(shape) * np.dtype(dtype).itemsize
+        path = self.path / name
+        start = header_bytes(name)
+        shape = self.shape(name)
+        dtype = self.recipe.dtype
+        size = path.stat().st_size
+        wanted = start + math.prod(shape) * np.dtype(dtype).itemsize
         if size != wanted:
             raise FastbinError(f"{path} has {size:,} bytes instead of {wanted:,}", _AGAIN)
         return np.memmap(path, dtype, "r", start, shape)
@@ -110,7 +116,8 @@ class RecordedFolder(TensorFolder):
     def shortfall(self) -> str | None:
         """How the files fall short of the job, if they do."""
         held = self.history.images["sources"][self._rows(self.names)]
-        found, wanted = listing_notes(held.tolist(), self.packing), self._wanted()
+        found = listing_notes(held.tolist(), self.packing)
+        wanted = self._wanted()
         if found["images"] < wanted.get("images", 1):
             return f"holds {found['images']:,} of its job's {wanted.get('images', 0):,} images"
         if found["images"] == wanted.get("images") and found["listing"] != wanted.get("listing", found["listing"]):
@@ -154,7 +161,8 @@ class RecordedFolder(TensorFolder):
         if sys.platform == "linux":  # The digest is a kernel, and kernels need Linux.
             ours = self._inventory.are_ours(places, intact=True)
         for name in (names[index] for index in (~ours).nonzero()[0]):
-            size, wanted = (self.path / name).stat().st_size, self.history.files["bytes"][self._records[name]]
+            size = (self.path / name).stat().st_size
+            wanted = self.history.files["bytes"][self._records[name]]
             cause = "was changed after fastbin wrote it" if size == wanted else f"has {size:,} bytes, not {wanted:,}"
             raise RefusedError(f"{self.path / name} {cause}", _AGAIN)
         return names

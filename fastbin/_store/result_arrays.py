@@ -10,7 +10,8 @@ import numpy as np
 from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._base.text import decode_text
 
-PROBED_FILES, _PROBED_BYTES = 64, 1 << 16
+PROBED_FILES = 64
+_PROBED_BYTES = 1 << 16
 _ENOUGH_VALUES = 48
 
 
@@ -45,7 +46,8 @@ def guess_dtype(paths: Iterable[Path], flag: str = "--dtype") -> str:
     In float32 that half is the end of a mantissa: random bits, or zeros if the number was once float16.
     In float16 it is a number of its own, and a model's numbers are seldom in the thousands.
     """
-    probed, pieces = list(islice(paths, PROBED_FILES)), []
+    probed = list(islice(paths, PROBED_FILES))
+    pieces = []
     sizes = [path.stat().st_size for path in probed]
     if 2 * sum(size % 4 == 2 for size in sizes) > len(sizes):
         return "float16"

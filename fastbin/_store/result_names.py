@@ -84,7 +84,8 @@ def _unreadable(error: OSError) -> None:
 
 def joint_stems(first: Collection[str], second: Collection[str]) -> list[str]:
     """The stems of two folders together. msame's cat.1 and ais_bench's cat are one input."""
-    ours, theirs = set(first), set(second)
+    ours = set(first)
+    theirs = set(second)
     shortened = {stems_of(stem)[0] for stem in ours ^ theirs if "." in stem}
     return sorted((ours | theirs) - (shortened - (ours & theirs)))
 

@@ -81,7 +81,8 @@ class ResultWriter:
             if runner.get(key) != self._record.runner.get(key)
         ]
         try:
-            old, new = read_manifest(self.folder), self._manifest
+            old = read_manifest(self.folder)
+            new = self._manifest
         except DamagedManifestError:
             return [*found, "their record is damaged"]
         if old and new:
@@ -151,7 +152,8 @@ class ResultWriter:
         for entry in map(self._finished.pop, names):
             for result in (*entry.results, *entry.others):
                 (self.folder / result).unlink(missing_ok=True)
-        history, logs = History(self.folder), list(self._log.parent.glob("*.jsonl"))
+        history = History(self.folder)
+        logs = list(self._log.parent.glob("*.jsonl"))
         rows = [row for name, row in history.latest().items() if name in self._finished]
         self.add(list(self._finished.values()), history.tables_of(np.array(rows, np.int64)))
         history.erase()

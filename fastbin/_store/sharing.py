@@ -18,7 +18,8 @@ from fastbin._system.threads import OptionalPool
 
 _log = logging.getLogger("fastbin")
 _IDLE_SECONDS = 600
-_PAUSE_SECONDS, _QUIET_ATTEMPTS = 0.02, 30
+_PAUSE_SECONDS = 0.02
+_QUIET_ATTEMPTS = 30
 _REMOVERS = 64
 
 
@@ -103,7 +104,8 @@ def _living(hidden: Path, kind: str) -> list[Path]:
 
 def _has_ended(run: Path) -> bool:
     """Only on evidence: some shared file systems keep locks to one machine, and some have none."""
-    held, idle = None, False
+    held = None
+    idle = False
     with contextlib.suppress(OSError):
         idle = time.time() - run.stat().st_mtime > _IDLE_SECONDS
         held = is_locked(run / "lock")

@@ -47,7 +47,9 @@ class Contents(NamedTuple):
 
     def by_name(self) -> Iterator[tuple[str, range]]:
         """The files that are there, each with its images."""
-        per_file, held, present = self.packing.per_file, self.held.tolist(), self.held.nonzero()[0].tolist()
+        per_file = self.packing.per_file
+        held = self.held.tolist()
+        present = self.held.nonzero()[0].tolist()
         if not self.packing.numbered:
             present.sort(key=self.files.__getitem__)
         return ((self.files[file], range(file * per_file, file * per_file + held[file])) for file in present)
@@ -111,7 +113,8 @@ def vehicle_ids(contents: Contents) -> Iterator[str]:
     text = io.StringIO()
     table = csv.writer(text, lineterminator="\n")
     table.writerow(["file", "slot", "image", "vehicle_id", "camera_id"])
-    names, vehicles = contents.reader.names, contents.reader.labels or []
+    names = contents.reader.names
+    vehicles = contents.reader.labels or []
     for file, batch in enumerate(contents.batches()):
         for slot, index in enumerate(batch):
             # A spreadsheet would run a name that begins like a formula.

@@ -50,8 +50,10 @@ class Flush:
     def __init__(self, folders: Sequence[Path], since: int = 0) -> None:
         import subprocess
 
-        self._folder, self.began = folders[0], time.time_ns() - _CLOCK_SLACK_NS
-        null, since = subprocess.DEVNULL, -1 if all(map(_syncfs_is_enough, folders)) else since
+        self._folder = folders[0]
+        self.began = time.time_ns() - _CLOCK_SLACK_NS
+        null = subprocess.DEVNULL
+        since = -1 if all(map(_syncfs_is_enough, folders)) else since
         command = [sys.executable, "-I", "-S", "-c", _SYNC, str(since), *map(str, folders)]
         self._process = subprocess.Popen(command, stdin=null, stdout=null, stderr=null, start_new_session=True)
 

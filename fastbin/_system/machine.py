@@ -84,7 +84,8 @@ def affordable_threads(wanted: int) -> int:
     """Under `ulimit -v`, no more than leave room for their work: each reserves address space for its stack and heap."""
     import resource
 
-    limit, wanted = resource.getrlimit(resource.RLIMIT_AS)[0], min(wanted, _MOST_THREADS)
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    wanted = min(wanted, _MOST_THREADS)
     if limit == resource.RLIM_INFINITY:
         return wanted
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

@@ -75,7 +75,8 @@ class OptionalPool(Pool):
 
 def run_threads(work: Callable[[], None], threads: int, stop: Callable[[], None], tick: Callable[[], None]) -> None:
     """Runs `work` on each thread. After an error or an interrupt it calls `stop` and raises that."""
-    pool, running = OptionalPool(threads), list[Future[None]]()
+    pool = OptionalPool(threads)
+    running = list[Future[None]]()
     try:
         running += (pool.submit(work) for _ in range(threads))
         while not all(each.done() for each in running):

@@ -20,7 +20,8 @@ def compare(
     path: Path, other: Path, images: str | None, sample: int | None, progress: Callable[[int, int], None]
 ) -> Findings:
     record = open_record(path)
-    folder, manifest = record.path, record.manifest
+    folder = record.path
+    manifest = record.manifest
     if not other.is_dir():
         raise RefusedError(f"{other} is not a folder", "give the one with your script's files")
     if (other / folder.name).is_dir() and manifest.packing.label_folder:
@@ -57,7 +58,8 @@ def compare(
 def _pairs(
     folder: Path, other: Path, findings: Findings, record: RecordedFolder | None = None
 ) -> list[tuple[Path, Path]]:
-    ours, theirs = sorted(tensor_names(folder), key=natural_order), old_names(other)
+    ours = sorted(tensor_names(folder), key=natural_order)
+    theirs = old_names(other)
     images = None
     if record and not record.packing.batch_size:
         images = [record.samples(name)[0].name if name in record else name for name in ours]

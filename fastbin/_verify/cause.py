@@ -15,7 +15,8 @@ from fastbin._sources.sample import Sampling
 from fastbin._store.recorded import RecordedFolder
 from fastbin._verify.findings import spread
 
-_MOST_FILES, _PROOF_PAIRS = 500, 8
+_MOST_FILES = 500
+_PROOF_PAIRS = 8
 
 
 def likely_cause(record: RecordedFolder, differing: Sequence[tuple[str, Path]], images: str | None) -> str | None:

@@ -32,14 +32,16 @@ from fastbin._verify.reference import called, open_image, reference
 from fastbin._verify.side_files import check_side_files
 
 # The reference's peak for each pixel of the image and of the largest picture on its way to the tensor.
-_BYTES_PER_SOURCE_PIXEL, _BYTES_PER_PIXEL = 16, 96
+_BYTES_PER_SOURCE_PIXEL = 16
+_BYTES_PER_PIXEL = 96
 
 
 def verify(
     record: RecordedFolder, images: str | None, sample: int | None, workers: int, progress: Callable[[int, int], None]
 ) -> Findings:
     check = _Check(record, images)
-    reader, limit = check.reader, check.limit
+    reader = check.reader
+    limit = check.limit
     cut = limit and isinstance(reader, RegionReader) and len(np.unique(reader.places[:limit]))
     findings = Findings(limit=cut or limit)
     for folder in filter(None, (check.folder, check.labels)):
@@ -74,10 +76,14 @@ def _raise_if_short(error: Exception) -> None:
 
 class _Check:
     def __init__(self, record: RecordedFolder, images: str | None) -> None:
-        self._record, self.folder, manifest = record, record.path, record.manifest
-        self._recipe, self._packing = manifest.recipe, manifest.packing
+        self._record = record
+        self.folder = record.path
+        manifest = record.manifest
+        self._recipe = manifest.recipe
+        self._packing = manifest.packing
         self._images = open_source(manifest.source.found_again(images))
-        self.reader, self._function = as_samples(self._images, self._recipe), function_of(self._recipe)
+        self.reader = as_samples(self._images, self._recipe)
+        self._function = function_of(self._recipe)
         self._tiles_of = functools.lru_cache(maxsize=2)(self._reference)
         if self._function:
             check_code(self._function.name, self._function.code)
@@ -138,7 +144,8 @@ class _Check:
         return header.getvalue()
 
     def size_problem(self, file: int, shape: tuple[int, ...] | None = None) -> str | None:
-        members, shape = len(self._members(file)), shape or self._recipe.shape
+        members = len(self._members(file))
+        shape = shape or self._recipe.shape
         if shape is None:  # Without the reference's tensor, the recorded shape has to do.
             try:
                 shape = self._record.shape(self.names[file])[self._packing.has_batch_axis :]
@@ -159,7 +166,8 @@ class _Check:
             return "unreadable", str(error.strerror)
 
     def _tensor_problem(self, file: int, content: IO[bytes]) -> tuple[str, str] | None:
-        members, wanted = self._members(file), np.zeros(0)
+        members = self._members(file)
+        wanted = np.zeros(0)
         for slot in range(self._packing.slots(len(members))):
             if slot >= len(members):
                 wanted = np.zeros_like(wanted)

@@ -128,7 +128,8 @@ def _resize(tensor: torch.Tensor, step: Any, order: str) -> torch.Tensor:
     if step.mode == "factor":
         k = step.factor
         return _tensor(cv2.resize(_array(tensor), None, fx=k, fy=k, interpolation=_opencv_method(step.resampler)))
-    (w, h), (width, height) = _size(tensor), sizes.resized(step, *_size(tensor))
+    w, h = _size(tensor)
+    width, height = sizes.resized(step, *_size(tensor))
     if library == "opencv":
         return _tensor(cv2.resize(_array(tensor), (width, height), interpolation=_opencv_method(step.resampler)))
     mode = InterpolationMode(name)
@@ -146,7 +147,8 @@ def _warp(tensor: torch.Tensor, step: Any) -> torch.Tensor:
     k = step.width / step.span
     matrix = np.array([[k, 0, step.width / 2 - k * step.center_x], [0, k, step.height / 2 - k * step.center_y]])
     source = _array(tensor.float() if tensor.dtype == torch.int32 else tensor)
-    size, method = (step.width, step.height), _opencv_method(step.resampler)
+    size = (step.width, step.height)
+    method = _opencv_method(step.resampler)
     return _tensor(cv2.warpAffine(source, matrix, size, flags=method, borderValue=step.fill)).to(tensor.dtype)
 
 
@@ -168,7 +170,8 @@ def _crop(tensor: torch.Tensor, step: Any) -> torch.Tensor:
 
 def _tiles(tensor: torch.Tensor, step: Any) -> list[torch.Tensor]:
     width, height = _size(tensor)
-    lefts, tops = sizes.tile_starts(width, step.width, step.stride), sizes.tile_starts(height, step.height, step.stride)
+    lefts = sizes.tile_starts(width, step.width, step.stride)
+    tops = sizes.tile_starts(height, step.height, step.stride)
     return [_box(tensor, left, top, step) for top in tops for left in lefts]
 
 

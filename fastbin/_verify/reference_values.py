@@ -24,7 +24,8 @@ def values(tensor: torch.Tensor, step: ValueStep) -> torch.Tensor:
 
 
 def _normalize(tensor: torch.Tensor, step: Normalize) -> torch.Tensor:
-    mean, std = list(triple(step.mean)), list(triple(step.std))
+    mean = list(triple(step.mean))
+    std = list(triple(step.std))
     if step.form == "mmcv":
         pixels = tensor.expand(3, -1, -1).permute(1, 2, 0).float().numpy()
         # OpenCV misreads an image with a side under five as a scalar.

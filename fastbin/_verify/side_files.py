@@ -18,7 +18,8 @@ def check_side_files(record: RecordedFolder, reader: Reader, names: list[str], f
     if not sides:
         return
     count = len(reader.names)
-    held, sizes = np.zeros(len(names), np.int64), np.zeros((count, 2), np.int64)
+    held = np.zeros(len(names), np.int64)
+    sizes = np.zeros((count, 2), np.int64)
     for file, name in enumerate(names):
         members = record.packing.members(file, count)
         images = record.samples(name)[: len(members)] if name in record else []

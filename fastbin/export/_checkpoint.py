@@ -26,7 +26,8 @@ class Checkpoint:
         return tensor.shape[axis] if tensor is not None and tensor.ndim > axis and tensor.numel() else default
 
     def load_into(self, model: torch.nn.Module, name: str, *, advice: str = "") -> None:
-        wanted, stored = _model_tensors(model), self.tensors
+        wanted = _model_tensors(model)
+        stored = self.tensors
         problems = {
             "missing": [key for key in wanted if key not in stored and _is_needed(key)],
             "extra": [key for key in stored if key not in wanted],

@@ -22,7 +22,8 @@ FIRST_DEFAULT_OPSET = 13
 # Below it, the current exporter writes 18 and tries to convert that down.
 FIRST_CURRENT_OPSET = 18
 LAST_TORCHSCRIPT_OPSET = 20
-CURRENT, TORCHSCRIPT = "torch.export", "TorchScript"
+CURRENT = "torch.export"
+TORCHSCRIPT = "TorchScript"
 
 
 class Attempt(NamedTuple):

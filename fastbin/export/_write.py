@@ -61,7 +61,8 @@ def write_onnx(plan: ExportPlan, path: Path, *, simplify: bool, report: Tell) ->
 
 
 def _first_that_passes(plan: ExportPlan, probes: Sequence[Probe], draft: Path, simplify: bool, report: Tell) -> Attempt:
-    waiting, failures = attempts(plan.opset), []
+    waiting = attempts(plan.opset)
+    failures = []
     while True:
         attempt = waiting.pop(0)
         try:

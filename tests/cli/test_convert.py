@@ -85,7 +85,7 @@ def test_geometry_maps_a_box_back(cli):
         "\ufeffpath,label\r\n\r\nmy dog.jpg,7\r\n猫\\b.png,3".encode(),
         '# made by hand\n"my dog.jpg";"7"\n猫/b.png;3.0\n'.encode("utf-16"),
         "my\xa0dog.jpg 7.000E+00\n猫/b.png 3\n".encode(),
-        "my dog.jpg\t7\n猫/b.png\t3\n".encode("gbk"),
+        "文件\t标签\nmy dog.jpg\t7\n猫/b.png\t3\n".encode("gbk"),
     ],
     ids=["clean", "csv", "utf-16", "pasted", "gbk"],
 )

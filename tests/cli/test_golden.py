@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import digests
 
+pytestmark = pytest.mark.slow
+
 PRESETS = ["imagenet", "imagenet-bicubic", "inception", "aipp", "reid", "mlperf", "yolo", "mmdet", "detectron"]
 COCO = "coco --image_src_path {data}/coco/val2017 --bin_file_path bins"
 CIFAR = "cifar10 --dataset_path {data}/cifar10 --save_path bins --label_path label.txt"

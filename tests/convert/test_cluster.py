@@ -10,6 +10,8 @@ import pytest
 
 from tests.support import ENVIRONMENT, digests, finish, images, leftovers, save, start, wait_until
 
+pytestmark = pytest.mark.slow
+
 JOB = ["convert", "in", "out", "--preset", "yolo", "--size", "256", "--batch-size", "3", "--info-file", "info"]
 
 

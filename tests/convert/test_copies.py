@@ -137,10 +137,10 @@ def test_what_a_power_cut_spoiled_is_refused_by_readers_and_made_again(cli, path
     for line in (line for line in lines if "names" in line):
         line["ctimes"] = [os.stat(f"out/{name}").st_ctime_ns for name in line["names"]]
     journal.write_text("".join(json.dumps(line) + "\n" for line in lines if "names" in line))
-    open_record("out").check_tensors()
+    open_record("out").checked_names(None, False)
     monkeypatch.setattr(machine, "this_boot", lambda: "next boot")
     with pytest.raises(fastbin.RefusedError, match=r"002\.bin was changed"):
-        open_record("out").check_tensors()
+        open_record("out").checked_names(None, False)
     assert converted(cli, CONVERT) == 1 and tensors("out") == wanted
 
 

@@ -19,6 +19,8 @@ from fastbin._sources import files
 from fastbin._system.memory import MemoryBudget
 from tests.support import digests, finish, images, leftovers, mounted, python, save, start, tensors, wait_until
 
+pytestmark = pytest.mark.slow
+
 WRITERS = ["direct", "mmap", "write"]
 JOB = ["convert", "in", "out", "--preset", "retinamask", "--size", "256", "--batch-size", "3", "--info-file", "info"]
 

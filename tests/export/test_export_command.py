@@ -277,5 +277,5 @@ def test_without_the_extra_the_message_says_what_to_install(absent, arguments):
         cwd=Path(__file__).parents[2],
     )
     assert result.returncode == 2
-    assert result.stderr.startswith("fastbin: this needs the [export] extra")
+    assert result.stderr.startswith(f"fastbin: this needs the [{arguments[0]}] extra")
     assert "pip install" in result.stderr

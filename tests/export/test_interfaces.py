@@ -17,6 +17,8 @@ import torch
 from fastbin.export import _exporters
 from fastbin.export._scratch import scratch_folder
 
+pytestmark = pytest.mark.slow
+
 FACTORIES = "tests.export.factories"
 SHAPE = ("--input_shape", "1,3,8,8")
 

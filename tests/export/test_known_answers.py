@@ -14,6 +14,8 @@ from fastbin.export._models import bit, facenet, pamtri, retinamask
 from fastbin.export._models.retinamask_config import RetinaMaskConfig
 from tests.export import seeded
 
+pytestmark = pytest.mark.slow
+
 # The side of the image, and the first four values of each output.
 CLASSIFIER_ANSWERS = {
     "pamtri": (

@@ -8,6 +8,8 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from PIL import Image
 
+pytestmark = pytest.mark.slow
+
 
 def test_convert_export_and_infer_give_the_classes_that_pytorch_gives(shared, run):
     photographs = sorted((shared / "data/coco/val2017").glob("*.jpg"))

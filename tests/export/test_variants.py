@@ -9,6 +9,8 @@ from fastbin.export._models import bit, facenet, pamtri
 from fastbin.export._models.retinamask import RetinaMask
 from fastbin.export._models.retinamask_config import RetinaMaskConfig
 
+pytestmark = pytest.mark.slow
+
 NETWORKS = {
     "retinamask": lambda: RetinaMask(RetinaMaskConfig(), batch_size=1, input_size=32),
     "pamtri": lambda: pamtri.Pamtri(575, 10, 9),

@@ -18,6 +18,8 @@ from fastbin._recipe.recipe import pipeline_of
 from tests.strategies import recipes, sizes
 from tests.support import ENVIRONMENT, encoded, finish, images, noise, start, tensors
 
+pytestmark = pytest.mark.slow
+
 _libc = ctypes.CDLL(None)
 
 

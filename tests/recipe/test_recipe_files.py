@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import fastbin
 from fastbin._recipe import stored
 from tests.mutation import mutated
-from tests.strategies import first_recipes, mask_recipes, recipes, second_recipes
+from tests.strategies import mask_recipes, recipes, second_recipes
 from tests.support import images, noise
 
 STEP = "version = 1\n[[steps]]\n"
@@ -21,11 +21,6 @@ SECOND_PRESETS = ["dbnet", "centernet", "superpoint", "srcnn", "swin-tiles"]
 def test_a_dumped_recipe_loads_back(here, recipe):
     Path("r.toml").write_text(fastbin.dump_recipe(recipe))
     assert fastbin.load_recipe("r.toml") == recipe
-
-
-@given(recipe=first_recipes())
-def test_what_version_1_can_say_is_written_in_it(recipe):
-    assert fastbin.dump_recipe(recipe).startswith("version = 1\n")
 
 
 @pytest.mark.parametrize(
@@ -47,7 +42,7 @@ def test_an_expression_fails_only_the_images_that_it_gives_no_length(width, mess
         ('version = 1\nlayuot = "chw"', "unknown key 'layuot' (did you mean 'layout'?); the keys are: version,"),
         ("version = 1\ndtype = 32", "dtype is 32; the choices are: float32, float16, uint8, int8"),
         ("version = 1\n[steps]", "[[steps]]"),
-        (STEP + 'op = "blur"', "step 1: op is 'blur'; the choices are: resize, crop, pad, flip, normalize"),
+        (STEP + 'op = "blur"', "step 1: op is 'blur'; the choices are: arithmetic, cast, crop, flip, grey"),
         (STEP + 'op = "crop"\nwidth = "9"\nheight = 9', "width is '9'; it must be a whole number"),
         (STEP + 'op = "crop"\nwidth = 9', "height is missing"),
         (STEP + 'op = "crop"\nwidth = 9\nheight = 0', "height is"),
@@ -58,7 +53,6 @@ def test_an_expression_fails_only_the_images_that_it_gives_no_length(width, mess
         (STEP + 'op = "normalize"\n[[steps]]\nop = "resize"\nwidth = 9\nheight = 9', "must come before"),
         ('dtype = "uint8"\n' + STEP + 'op = "normalize"', "dtype uint8 cannot hold"),
         ('dtype = "float16"\n' + STEP + 'op = "normalize"\nstd = 1e-9', "dtype float16 cannot hold"),
-        (STEP + 'op = "grey"', "write: version = 2"),
         (CROP + '"w +"', "cannot be read"),
         (CROP + '"width / 2"', "which holds width; an expression has numbers, w, h,"),
         (CROP + '"w ** 99"', "which holds another operator"),

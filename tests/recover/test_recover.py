@@ -19,6 +19,8 @@ from fastbin._steps.grey import Grey
 from fastbin._verify.reference import open_image, reference
 from tests.support import ROOT, encoded, noise, python, tensors
 
+pytestmark = pytest.mark.slow
+
 SIZES = [(320, 240), (213, 320), (250, 187), (320, 161), (240, 240), (301, 213), (166, 250), (283, 320), (320, 227)]
 SMALL = Recipe(steps=[Resize(mode="short-side", side=70), Crop(width=60, height=60), Normalize(mean=0.41, std=0.27)])
 

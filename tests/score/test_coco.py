@@ -89,7 +89,7 @@ def retinamask(truth):
 
 
 def test_retinamask_gives_the_plain_scripts_detections_and_metrics(cli, truth, retinamask, monkeypatch):
-    monkeypatch.setattr("fastbin._score.metrics.coco._IMAGES_PER_UPDATE", 2)
+    monkeypatch.setattr("fastbin._score.detection._IMAGES_PER_UPDATE", 2)
     report = report_of(cli(SCORE, "--inputs bins --head retinamask --json"))
     wanted = [one for image in truth["images"] for one in plain.detections("out", image, CATEGORIES, side=256)]
     assert json.loads(Path("found.json").read_text()) == wanted
@@ -152,7 +152,7 @@ def test_wrong_calls(cli, retinamask, monkeypatch):
     converted(NAMES, "centred", recipe=fastbin.preset("yolo", size=256), sizes=SIZES)
     fails(cli(SCORE, "--inputs centred --head retinamask"), 2, "fastbin coco")
     monkeypatch.setitem(sys.modules, "hotcoco", None)
-    monkeypatch.delitem(sys.modules, "fastbin._score.metrics.coco")
+    monkeypatch.delitem(sys.modules, "fastbin._score.detection")
     fails(cli(SCORE, "--inputs bins --head retinamask"), 2, "[score]")
 
 

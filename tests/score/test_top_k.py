@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import fastbin
-from fastbin._store.recorded import RESULTS_FILE
 from fastbin._store.result_arrays import guess_dtype
-from tests.score.cases import classified, converted, fails, report_of, write_batches, write_result
+from tests.score.cases import TINY, classified, converted, fails, report_of, write_batches, write_result
 
 NAMES, LABELS, SCORES = classified()
 RIGHT = {"top1": 2 / 11, "top5": 9 / 11, "images": 11}
@@ -52,10 +51,10 @@ def test_padding_does_not_count(here, last_batch, padded, form):
 
 
 def test_results_with_their_own_record_need_no_tensors(cli, job):
-    shutil.copytree("bins/.fastbin", "out/.fastbin")
-    Path("out/.fastbin", RESULTS_FILE).write_text("{}")
+    command = ["sh", "-c", "cp out/* {outputs}"]
+    assert fastbin.run("bins_images/list.txt", "ran", TINY, command=command).ok
     shutil.rmtree("bins")
-    assert metrics(report_of(cli("score top-k out --json"))) == RIGHT
+    assert metrics(report_of(cli("score top-k ran --json"))) == RIGHT
 
 
 def test_the_record_outlives_deleted_tensors(job):

@@ -83,7 +83,7 @@ def job(request, cli, monkeypatch):
 def described(folder):
     record = open_record(folder)
     assert not record.shortfall()
-    return record.recipe, {name: (record.images(name), record.shape(name)) for name in record.files}
+    return record.recipe, {name: (record.samples(name), record.shape(name)) for name in record.names}
 
 
 @needs_fuse

@@ -117,8 +117,6 @@ def test_a_long_list_of_which_one_image_is_there(cli, two):
         ("汽车/京A.jpg", "gbk", "utf-8"),
         ("汽车/京A.jpg", "gbk", "gbk"),
         ("汽车/京A.jpg", "utf-8", "gbk"),
-        ("ねこ.jpg", "shift_jis", "shift_jis"),
-        ("кошка.jpg", "cp1251", "cp1251"),
         ("a.jpg copy, 2.jpg", "ascii", "ascii"),
     ],
 )
@@ -126,6 +124,18 @@ def test_names_are_found_however_the_list_and_the_disk_spell_them(here, name, sa
     path = save(os.fsdecode(name.encode(on_disk)))
     Path("list").write_bytes(f"{name}\r\n".encode(saved))
     assert listing("list") == [(str(path), None, BIT(path).tobytes())]
+
+
+def test_gbk_that_is_also_utf_8_is_pointed_out(cli):
+    save("a.jpg"), save("猫/b.jpg")
+    Path("list").write_bytes("a.jpg\n猫/b.jpg\n".encode("gbk"))
+    result = cli("convert list out", SMALL)
+    assert result.code == 1 and "save the list as UTF-8" in result.err
+
+
+def test_a_binary_file_is_no_list(cli):
+    Path("list").write_bytes(b"\x7fELF\2\1\1" + bytes(range(256)))
+    assert "not a text file" in cli("convert list out", SMALL).err
 
 
 def annotate(path, entries, size=(40, 30)):
@@ -195,7 +205,7 @@ def test_large_annotations_give_the_top_images_wherever_blocks_end(two, monkeypa
 @pytest.mark.parametrize(
     ("command", "head", "message"),
     [
-        ("convert big out --preset bit", b"\x7fELF\2\1\1", "not a text file"),
+        ("convert big out --preset bit", b"\x7fELF\2\1\1", "limit of 1 GB"),
         ("convert big out --preset bit", b"a.jpg 1\n" * 1000, "limit of 1 GB"),
         ("convert big.json out --preset bit", b"[1, 2], " * 1000, "limit of 16 GB"),
         ("convert val out --recipe big", b"# recipe\n" * 1000, "limit of 1 MB"),

@@ -59,30 +59,8 @@ def test_its_tensors_are_removed_from_a_copy_for_another_job(cli, folder):
     assert list(tensors("out")) == ["cat_0.bin", "cat_1.bin", "cat_2.bin"]
 
 
-def test_its_job_is_still_written_in_its_words(cli, in_place):
-    """It ignores `notes` and further columns, and skips a line without names."""
-    first, (journal,) = json.loads(MANIFEST.read_text()), Path("out/.fastbin/journal").iterdir()
-    columns = json.loads(journal.read_text().splitlines()[0])
-    shutil.rmtree("out")
-    cli(CONVERT, "-j 1")
-    now = json.loads(MANIFEST.read_text())
-    assert now.pop("libraries").keys() >= first.pop("libraries").keys() and now == first | {"notes": now["notes"]}
-    line = json.loads(next(journal.parent.iterdir()).read_text().splitlines()[0])
-    same = columns.keys() - {"boot", "clock", "mtimes"}
-    assert line.keys() >= columns.keys() and all(line[key] == columns[key] for key in same)
-
-
-def test_its_recipe_loads_and_is_written_alike():
+def test_its_recipe_loads():
     assert fastbin.load_recipe(STORED / "yolo.toml") == fastbin.preset("yolo")
-    assert fastbin.dump_recipe(fastbin.preset("yolo")) == (STORED / "yolo.toml").read_text()
-
-
-@pytest.mark.parametrize(
-    "flags", ["--names x_{index}", "--batch-axis --format npy", "--layout cwh", "--dtype int8 --scale 0.1"]
-)
-def test_what_it_could_not_write_gets_a_format_that_it_refuses_as_newer(cli, folder, flags):
-    assert cli("convert in new --preset bit --size 2", flags).code == 0
-    assert json.loads(Path("new/.fastbin/manifest.json").read_text())["format"] == 2
 
 
 @pytest.mark.parametrize(

@@ -29,8 +29,10 @@ def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
         passes.getModulePassManager().run(module, passes)
         return
     # The llvmlite of numba 0.60, which is the last with wheels for glibc 2.17.
-    builder, passes = llvm.create_pass_manager_builder(), llvm.create_module_pass_manager()
-    builder.opt_level, builder.inlining_threshold = 2, 225
+    builder = llvm.create_pass_manager_builder()
+    passes = llvm.create_module_pass_manager()
+    builder.opt_level = 2
+    builder.inlining_threshold = 225
     builder.loop_vectorize = builder.disable_unroll_loops = True
     machine.add_analysis_passes(passes)
     builder.populate(passes)
@@ -62,7 +64,10 @@ def main() -> None:
     gc.disable()
     sys.modules["scipy"] = None  # type: ignore[assignment]  # numba would import it to look for a BLAS.
     numba.core.registry.cpu_target.target_context.refresh()  # Once, and not in each forked process.
-    numbers, compile_all = range(len(ENTRY_POINTS)), map
+    for function in ENTRY_POINTS:  # numba links machine code of its own, which nothing runs.
+        llvm.add_symbol(f"fastbin_{function.__name__}", id(function))
+    numbers = range(len(ENTRY_POINTS))
+    compile_all = map
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, RuntimeError):  # No processes or threads to be had.
             pool = multiprocessing.get_context("fork").Pool(min(usable_cpus(), _MOST_PROCESSES))

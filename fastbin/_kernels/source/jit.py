@@ -38,7 +38,8 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 ENTRY_POINTS: list[Callable[..., int]] = []
-_WORD, _INT = ir.IntType(64), ir.IntType(32)
+_WORD = ir.IntType(64)
+_INT = ir.IntType(32)
 
 
 def entry_point(function: Callable[..., int]) -> Any:

@@ -23,7 +23,8 @@ class Boxes(Head):
         return self.first_outputs(*_LAYOUTS[min(max(available, 1), 3) - 1])
 
     def detect(self, batch: TensorFile, frames: list[ImageFrame]) -> Iterator[Detections]:
-        first, last = self.outputs[0], self.outputs[-1]
+        first = self.outputs[0]
+        last = self.outputs[-1]
         tables = shaped(first, batch, first.rows(batch, same_size=False), -1, 7 - len(self.outputs))
         count = tables.shape[1]
         if len(self.outputs) == 1:

@@ -29,7 +29,8 @@ class Detr(Head):
         for frame, logits, centred in zip(frames, all_logits, all_boxes, strict=True):
             weights = np.exp(logits - logits.max(axis=1, keepdims=True))
             shares = weights[:, :-1] / weights.sum(axis=1, keepdims=True)
-            labels, scores = shares.argmax(axis=1), shares.max(axis=1)
+            labels = shares.argmax(axis=1)
+            scores = shares.max(axis=1)
             kept = scores > self.min_score
             boxes = frame.to_image(corners(centred[kept]) * (frame.geometry.size * 2))
             yield Detections(boxes, labels[kept], scores[kept])

@@ -62,7 +62,8 @@ class Head(ABC):
 
     def first_outputs(self, *meanings: str) -> list[ModelOutput]:
         """As many outputs as there are meanings, from the first or from --output on."""
-        first, numbers = self.results.options.output, self.results.folder.outputs
+        first = self.results.options.output
+        numbers = self.results.folder.outputs
         numbers = [number for number in numbers if first is None or number >= first]
         if len(numbers) < len(meanings):
             raise RefusedError(

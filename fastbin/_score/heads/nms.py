@@ -12,7 +12,8 @@ def nms(
 
     A box's fate rests only on better boxes, so blocks are judged in order and the rest is never looked at.
     """
-    order, kept = np.argsort(-scores, kind="stable"), np.empty(0, np.intp)
+    order = np.argsort(-scores, kind="stable")
+    kept = np.empty(0, np.intp)
 
     def area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         width, height = np.maximum(high - low + extra_pixel, 0)
@@ -26,7 +27,8 @@ def nms(
         rows, columns = np.nonzero(labels[better, None] == labels[worse])
         if better is worse:
             rows, columns = rows[rows < columns], columns[rows < columns]
-        one, other = table.take(better[rows], axis=1), table.take(worse[columns], axis=1)
+        one = table.take(better[rows], axis=1)
+        other = table.take(worse[columns], axis=1)
         shared = area(np.maximum(one[:2], other[:2]), np.minimum(one[2:4], other[2:4]))
         with np.errstate(all="ignore"):
             over = shared / (one[4] + other[4] - shared) > iou_threshold

@@ -13,7 +13,8 @@ from fastbin._score.heads.nms import nms
 from fastbin._score.predictions import ModelOutput
 from fastbin._store.tensors import TensorFile
 
-_SIDE, _KEPT = 28, 100
+_SIDE = 28
+_KEPT = 100
 
 
 class RetinaMaskHead(Head):
@@ -55,14 +56,18 @@ class RetinaMaskHead(Head):
 
 def _pasted(masks: np.ndarray, boxes: np.ndarray, frame: ImageFrame) -> list[dict[str, Any]]:
     """Each mask with a rim of zeros, stretched over its box, which grows by that rim."""
-    centres, halves = (boxes[:, 2:] + boxes[:, :2]) * 0.5, (boxes[:, 2:] - boxes[:, :2]) * 0.5 * ((_SIDE + 2) / _SIDE)
-    low, high = centres - halves, centres + halves
-    sizes, origins = np.round(np.maximum(high - low + 1, 1)).astype(int), np.round(low).astype(int)
+    centres = (boxes[:, 2:] + boxes[:, :2]) * 0.5
+    halves = (boxes[:, 2:] - boxes[:, :2]) * 0.5 * ((_SIDE + 2) / _SIDE)
+    low = centres - halves
+    high = centres + halves
+    sizes = np.round(np.maximum(high - low + 1, 1)).astype(int)
+    origins = np.round(low).astype(int)
     starts = np.maximum(origins, 0)
     ends = np.minimum(np.minimum(np.round(high).astype(int), origins + sizes), (frame.width, frame.height))
     windows = np.hstack([sizes, origins, starts, np.maximum(ends, starts)]).tolist()
     # COCO's runs go down the columns. One canvas serves all masks, and only their windows are touched.
-    canvas, codes = np.zeros((frame.height, frame.width), bool, order="F"), []
+    canvas = np.zeros((frame.height, frame.width), bool, order="F")
+    codes = []
     for mask, window in zip(np.pad(masks, ((0, 0), (1, 1), (1, 1))), windows, strict=True):
         width, height, left, top, x0, y0, x1, y1 = window
         canvas[y0:y1, x0:x1] = (cv2.resize(mask, (width, height)) > 0.5)[y0 - top : y1 - top, x0 - left : x1 - left]

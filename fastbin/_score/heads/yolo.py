@@ -11,7 +11,8 @@ from fastbin._score.heads.nms import nms
 from fastbin._score.predictions import ModelOutput
 from fastbin._store.tensors import TensorFile
 
-_CANDIDATES, _KEPT = 30_000, 300
+_CANDIDATES = 30_000
+_KEPT = 300
 
 
 class _Yolo(Head):
@@ -42,7 +43,9 @@ class _Yolo(Head):
             rows, labels = np.nonzero(table > self.min_score)
             scores = table[rows, labels]
             best = np.argsort(-scores, kind="stable")[:_CANDIDATES]
-            boxes, labels, scores = corners(centred[rows[best]]), labels[best], scores[best]
+            boxes = corners(centred[rows[best]])
+            labels = labels[best]
+            scores = scores[best]
             kept = nms(boxes, labels, scores, self.iou_threshold, _KEPT)
             yield Detections(frame.clip(frame.to_image(boxes[kept])), labels[kept], scores[kept])
 

@@ -107,7 +107,8 @@ def _miou(results: Predictions, metric: Miou) -> MetricTable:
 
 
 def _count(judged: _Judged) -> np.ndarray:
-    predicted, truth = judged.predicted[judged.counted], judged.truth[judged.counted]
+    predicted = judged.predicted[judged.counted]
+    truth = judged.truth[judged.counted]
     classes = int(max(predicted.max(initial=0), truth.max(initial=0))) + 1
     return np.array([np.bincount(ids, minlength=classes) for ids in (truth[predicted == truth], predicted, truth)])
 
@@ -116,7 +117,11 @@ class _PlaneReader:
     def __init__(
         self, output: ModelOutput, masks: MaskFolder, ignored: list[int], shape: Sequence[int] | None, layout: str
     ) -> None:
-        self.output, self._masks, self._ignored, self._shape, self._layout = output, masks, ignored, shape, layout
+        self.output = output
+        self._masks = masks
+        self._ignored = ignored
+        self._shape = shape
+        self._layout = layout
         self._inputs = output.results.inputs
         usual = output.usual
         at = self._geometry(usual.samples[0], read_mask(masks.path_of(usual.samples[0])))
@@ -128,7 +133,8 @@ class _PlaneReader:
 
     def _geometry(self, sample: Sample, mask: np.ndarray) -> Geometry:
         """From the mask's pixels to the tensor's."""
-        size, recorded = mask.shape[::-1], self._inputs.geometry(sample)
+        size = mask.shape[::-1]
+        recorded = self._inputs.geometry(sample)
         if recorded and size == sample.size:
             return recorded
         if recorded and sample.size and size != recorded.size:
@@ -164,7 +170,8 @@ class _PlaneReader:
 
     def _planes(self, batch: TensorFile, row: np.ndarray, at: Geometry) -> np.ndarray:
         """A plane of scores per class, or one plane of class numbers."""
-        path, whole = self.output.path(batch), (at.height, at.width)
+        path = self.output.path(batch)
+        whole = (at.height, at.width)
         shape = self._shape or (row.shape if row.ndim > 1 else (-1, *whole) if self._layout == "chw" else (*whole, -1))
         try:
             planes = row.reshape(shape)
@@ -193,7 +200,8 @@ def _on_mask(planes: np.ndarray, at: Geometry, shape: tuple[int, ...]) -> tuple[
     """
     rows, target_rows = _spans(at.scale_y, at.offset_y, shape[0], at.height)
     columns, target_columns = _spans(at.scale_x, at.offset_x, shape[1], at.width)
-    predicted, seen = np.zeros(shape, np.uint16), np.zeros(shape, bool)
+    predicted = np.zeros(shape, np.uint16)
+    seen = np.zeros(shape, bool)
     window = predicted[target_rows, target_columns]
     seen[target_rows, target_columns] = True
     way = cv2.INTER_LINEAR if len(planes) > 1 else cv2.INTER_NEAREST_EXACT

@@ -62,7 +62,9 @@ def _verify_pairs(results: Predictions, pairs: PathLike, normalize: bool) -> Met
     if np.median(distances) > _THRESHOLDS[-1]:
         logging.getLogger("fastbin").warning("most distances lie above every threshold; --normalize may be needed")
     right = (distances < _THRESHOLDS[:, None]) == np.array([same for *_, same in present])
-    folds, thresholds, in_all = [], [], right.sum(axis=1)
+    folds = []
+    thresholds = []
+    in_all = right.sum(axis=1)
     for fold in np.array_split(right, _FOLDS, axis=1):
         best = (in_all - fold.sum(axis=1)).argmax()
         folds.append(float(fold[best].mean()))

@@ -45,15 +45,18 @@ class Reid(Metric):
 
 
 def _reid(query: Predictions, gallery: Predictions, normalize: bool) -> MetricTable:
-    (query_ids, query_cameras), (gallery_ids, gallery_cameras) = _identities(query), _identities(gallery)
-    asked, offered = query.only_output(largest=True), gallery.only_output(largest=True)
+    query_ids, query_cameras = _identities(query)
+    gallery_ids, gallery_cameras = _identities(gallery)
+    asked = query.only_output(largest=True)
+    offered = gallery.only_output(largest=True)
     if asked.width != offered.width:
         raise RefusedError(
             f"{asked.path(asked.usual)} has {asked.width:,} values per image and {offered.path(offered.usual)} has "
             f"{offered.width:,}",
             "give the results of one model, or check --output and --dtype",
         )
-    queries, entries = read_features(asked, normalize), read_features(offered, normalize)
+    queries = read_features(asked, normalize)
+    entries = read_features(offered, normalize)
     # Moving the origin changes no distance, and keeps float32 from cancelling in |a|² + |b|² - 2ab.
     centre = entries.mean(axis=0)
     queries -= centre
@@ -73,7 +76,8 @@ def _reid(query: Predictions, gallery: Predictions, normalize: bool) -> MetricTa
                 judged.append((float(np.mean(np.arange(1, len(ranks) + 1) / (ranks + 1))), int(ranks[0])))
         return judged
 
-    judged, starts = [], range(0, len(queries), step)
+    judged = []
+    starts = range(0, len(queries), step)
     for start, block in zip(starts, in_order(judge, starts, query.threads), strict=True):
         judged += block
         if query.options.progress:

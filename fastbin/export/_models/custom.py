@@ -51,10 +51,8 @@ def plan_custom(
     else:
         network = (_call_factory if colon else _build_torchvision)(name, weight_path, state_dict)
     inputs = flags.settle(stated, network.inputs)
-    command, notes = (
-        ("fastbin", "convert", "IMAGES", "bins", *(flags.recipe_flags or network.recipe_flags)),
-        network.notes,
-    )
+    command = ("fastbin", "convert", "IMAGES", "bins", *(flags.recipe_flags or network.recipe_flags))
+    notes = network.notes
     if inputs[0].open_sides:
         command += ("--format", "npy")
         notes += ("Its preprocessing gives each image its own size, so the sides stay open. --input_shape fixes them",)
@@ -96,9 +94,11 @@ def _build_torchvision(name: str, weight_path: Path | None, state_dict: str | No
     options: dict[str, Any] = {}
     auxiliary = None
     if name in torchvision.models.list_models(torchvision.models.segmentation):
-        options, auxiliary = {"weights_backbone": None, "aux_loss": False}, "aux_loss"
+        options = {"weights_backbone": None, "aux_loss": False}
+        auxiliary = "aux_loss"
     elif name in ("googlenet", "inception_v3"):
-        options, auxiliary = {"init_weights": False, "aux_logits": False}, "aux_logits"
+        options = {"init_weights": False, "aux_logits": False}
+        auxiliary = "aux_logits"
     model = torchvision.models.get_model(name, **options)
     checkpoint = read_checkpoint(weight_path, model, state_dict, resizable=True)
     changes: dict[str, Any] = {}

@@ -34,7 +34,8 @@ class InputFlags:
 
     def stated_inputs(self) -> tuple[Input, ...]:
         """The shapes and types that the flags give. This needs no model, so mistakes are refused early."""
-        shapes, dtype = list(self.input_shape), "float32"
+        shapes = list(self.input_shape)
+        dtype = "float32"
         if shapes and self.batch_size not in (None, shapes[0][0]):
             raise RefusedError(
                 f"--batch_size is {self.batch_size} but --input_shape starts with {shapes[0][0]}", "Drop one"

@@ -14,7 +14,7 @@ def _frozen_norm(width: int) -> nn.Module:
     return FrozenBatchNorm2d(width, eps=0.0)
 
 
-class Bottleneck(nn.Module):
+class BottleneckBlock(nn.Module):
     def __init__(self, inputs: int, inner: int, outputs: int, stride: int, config: RetinaMaskConfig) -> None:
         super().__init__()
         first_stride, second_stride = (stride, 1) if config.stride_in_1x1 else (1, stride)
@@ -53,8 +53,8 @@ class ResNet(nn.Module):
         for index, count in enumerate(UNITS_BY_BODY[config.body]):
             inner = config.groups * config.width_per_group * 2**index
             outputs = config.stage1_width * 2**index
-            first = Bottleneck(inputs, inner, outputs, 2 if index else 1, config)
-            rest = (Bottleneck(outputs, inner, outputs, 1, config) for _ in range(count - 1))
+            first = BottleneckBlock(inputs, inner, outputs, 2 if index else 1, config)
+            rest = (BottleneckBlock(outputs, inner, outputs, 1, config) for _ in range(count - 1))
             stages.append(nn.Sequential(first, *rest))
             inputs = outputs
         self.layer1, self.layer2, self.layer3, self.layer4 = stages

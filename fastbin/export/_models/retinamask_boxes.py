@@ -69,7 +69,8 @@ class Heads(nn.Module):
     def __init__(self, config: RetinaMaskConfig) -> None:
         super().__init__()
         width = config.pyramid_width
-        self.cls_tower, self.bbox_tower = nn.Sequential(), nn.Sequential()
+        self.cls_tower = nn.Sequential()
+        self.bbox_tower = nn.Sequential()
         for tower in (self.cls_tower, self.bbox_tower):
             for _ in range(config.tower_depth):
                 tower.extend([nn.Conv2d(width, width, 3, 1, 1), nn.ReLU(inplace=True)])
@@ -89,7 +90,9 @@ class Heads(nn.Module):
 class Detector(nn.Module):
     def __init__(self, config: RetinaMaskConfig, batch_size: int, input_size: int) -> None:
         super().__init__()
-        self.config, self.batch_size, self.input_size = config, batch_size, input_size
+        self.config = config
+        self.batch_size = batch_size
+        self.input_size = input_size
         self.anchor_generator = AnchorGenerator(config)
         self.head = Heads(config)
         self.place_anchors()

@@ -130,7 +130,8 @@ _TRAINING_DEFAULTS: dict[str, object] = {
 def read_config(path: Path) -> RetinaMaskConfig:
     given = _settings(_read_yaml(path))
     settings = {**_TRAINING_DEFAULTS, **given}
-    fields, problems = {}, []
+    fields = {}
+    problems = []
     for key, (field, rule) in _KEYS.items():
         if key not in settings:
             continue

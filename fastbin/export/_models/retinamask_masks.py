@@ -85,7 +85,8 @@ class MaskBranch(nn.Module):
 
     def _pool(self, pyramid: list[Tensor], boxes: Tensor) -> Tensor:
         """Pools every box from every level, and keeps the one that its size selects."""
-        side, samples = self.config.pooler_resolution, self.config.pooler_sampling_ratio
+        side = self.config.pooler_resolution
+        samples = self.config.pooler_sampling_ratio
         levels = box_levels(boxes, self.config.canonical_level).reshape(-1, 1, 1, 1)
         parts = (
             RoiAlign.apply(features, boxes, self.image_of_box, side, scale, samples) * (levels == float(level)).float()

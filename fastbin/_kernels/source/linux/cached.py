@@ -35,7 +35,9 @@ def _reserve(descriptor: int, place: Any, offset: int) -> int:
 @entry_point
 def write_plainly(descriptor: int, scratch: int, offset: int, buffer: int) -> int:
     place = placement_at(work_at(scratch).placement)
-    row_bytes, planes, end = place.row_bytes, place.planes, place.first_stored + place.stored_rows
+    row_bytes = place.row_bytes
+    planes = place.planes
+    end = place.first_stored + place.stored_rows
     plane_bytes = place.height * row_bytes
     if place.stored_rows == place.height and planes * plane_bytes <= WHOLE_TENSOR_BYTES:
         render_rows(scratch, 0, place.height, buffer)
@@ -43,13 +45,15 @@ def write_plainly(descriptor: int, scratch: int, offset: int, buffer: int) -> in
 
     # Each plane collects rows in a lane of its own. Writes that end on a multiple of WRITE_BYTES let
     # the page cache take large pages. `pending` is each lane's count of unwritten bytes.
-    pending, lane_bytes = longs_at(buffer), (WRITE_BYTES + row_bytes + 63) & -64
+    pending = longs_at(buffer)
+    lane_bytes = (WRITE_BYTES + row_bytes + 63) & -64
     lanes = buffer + 64
     pending[0] = pending[1] = pending[2] = 0
     for y in range(place.first_stored, end):
         render_row(scratch, y, lanes + pending[0], lanes + lane_bytes + pending[1], lanes + 2 * lane_bytes + pending[2])
         for plane in range(planes):
-            lane, held = lanes + plane * lane_bytes, pending[plane] + row_bytes
+            lane = lanes + plane * lane_bytes
+            held = pending[plane] + row_bytes
             reached = offset + plane * plane_bytes + (y + 1) * row_bytes
             rest = 0 if y == end - 1 else reached & (WRITE_BYTES - 1)
             if rest < held:
@@ -66,12 +70,14 @@ def write_plainly(descriptor: int, scratch: int, offset: int, buffer: int) -> in
 def write_mapped(descriptor: int, scratch: int, offset: int) -> int:
     """Needs reserved blocks: a store into a hole on a full disk would be a SIGBUS."""
     place = placement_at(work_at(scratch).placement)
-    base, plane_bytes = offset & -PAGE, place.height * place.row_bytes
+    base = offset & -PAGE
+    plane_bytes = place.height * place.row_bytes
     size = offset - base + place.planes * plane_bytes
     mapping = linux.call(linux.MMAP, 0, size, _READ_WRITE, mmap.MAP_SHARED, descriptor, base)
     if mapping < 0:
         return mapping
-    origin, result = mapping - base, 0
+    origin = mapping - base
+    result = 0
     # Read-ahead would fill the holes, and so would a huge page that reaches into one.
     linux.call(linux.MADVISE, mapping, size, mmap.MADV_RANDOM)
     if place.stored_rows == place.height:
@@ -79,7 +85,8 @@ def write_mapped(descriptor: int, scratch: int, offset: int) -> int:
     for plane in range(place.planes):
         start = offset + plane * plane_bytes + place.first_stored * place.row_bytes
         stop = start + place.stored_rows * place.row_bytes
-        huge_start, huge_stop = (start + _HUGE_PAGE - 1) & -_HUGE_PAGE, stop & -_HUGE_PAGE
+        huge_start = (start + _HUGE_PAGE - 1) & -_HUGE_PAGE
+        huge_stop = stop & -_HUGE_PAGE
         if huge_start < huge_stop:
             linux.call(linux.MADVISE, origin + huge_start, huge_stop - huge_start, mmap.MADV_HUGEPAGE)
         start &= -PAGE
@@ -96,7 +103,8 @@ def write_mapped(descriptor: int, scratch: int, offset: int) -> int:
 def _write_sample(descriptor: int, writing: Any, sample: Any, target: Any) -> int:
     place = placement_at(sample.placement)
     tensor_bytes = place.planes * place.height * place.row_bytes
-    offset, result = writing.header_bytes + target.slot * tensor_bytes, 0
+    offset = writing.header_bytes + target.slot * tensor_bytes
+    result = 0
     if target.slot == 0:
         result = write_all(descriptor, writing.header, writing.header_bytes, 0)
         # The first sample sets the size, unless writing it will.
@@ -148,7 +156,8 @@ def evict_samples(settings: int, samples: int, count: int) -> int:
     for index in range(count):
         writing.done = index
         sample = sample_at(samples, index)
-        place, target = placement_at(sample.placement), target_at(writing.targets, sample.position)
+        place = placement_at(sample.placement)
+        target = target_at(writing.targets, sample.position)
         size = place.planes * place.height * place.row_bytes
         result = descriptor = linux.call(linux.OPENAT, writing.folder, target.name, CREATE, MODE)
         if descriptor >= 0:

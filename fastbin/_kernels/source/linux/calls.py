@@ -21,12 +21,16 @@ MMAP, MUNMAP, MADVISE = ((9, 11, 28), (222, 215, 233))[_COLUMN]
 # `struct stat`: the mode as an index of int32, the others as indices of int64.
 STAT_BYTES = 144
 STAT_MODE = (6, 4)[_COLUMN]
-STAT_SIZE, STAT_MTIME, STAT_CTIME = 6, 11, 13
+STAT_SIZE = 6
+STAT_MTIME = 11
+STAT_CTIME = 13
 
-START_WRITE_BACK, FINISH_WRITE_BACK = 2, 7
+START_WRITE_BACK = 2
+FINISH_WRITE_BACK = 7
 MADV_POPULATE_WRITE = 23
 
-_WORD, _INT = ir.IntType(64), ir.IntType(32)
+_WORD = ir.IntType(64)
+_INT = ir.IntType(32)
 
 
 def _call(builder: Any, name: str, result: Any, args: list[Any], variadic: bool = False) -> Any:

@@ -7,7 +7,8 @@ from fastbin._kernels.records import TARGET, WRITING
 from fastbin._kernels.source.jit import entry_point, records_at
 from fastbin._kernels.source.linux import calls as linux
 
-writing_at, target_at = records_at(WRITING), records_at(TARGET)
+writing_at = records_at(WRITING)
+target_at = records_at(TARGET)
 CREATE = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC
 MODE = 0o644  # ais_bench refuses a folder with group-writable entries.
 

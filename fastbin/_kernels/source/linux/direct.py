@@ -31,7 +31,8 @@ def stage_samples(settings: int, samples: int, count: int) -> int:
     free = writing.buffer
     for index in range(count):
         sample = sample_at(samples, index)
-        place, slot = placement_at(sample.placement), target_at(writing.targets, sample.position).slot
+        place = placement_at(sample.placement)
+        slot = target_at(writing.targets, sample.position).slot
         plane_bytes = place.height * place.row_bytes
         offset = writing.header_bytes + slot * place.planes * plane_bytes
         tensor = free + (offset & (PAGE - 1))
@@ -47,7 +48,9 @@ def stage_samples(settings: int, samples: int, count: int) -> int:
             memmove(free, writing.header, writing.header_bytes)
         begin_tensor(writing.scratch, address_of(sample), 1)
         render_rows(writing.scratch, place.first_stored, place.stored_rows, tensor)
-        sample.pixels, sample.digest, free = tensor, finish_digest(work_at(writing.scratch).digest), end
+        sample.pixels = tensor
+        sample.digest = finish_digest(work_at(writing.scratch).digest)
+        free = end
     return 0
 
 
@@ -81,12 +84,15 @@ def _write_sample(descriptor: int, writing: Any, sample: Any, target: Any) -> in
     plane_bytes = place.height * place.row_bytes
     tensor_bytes = place.planes * plane_bytes
     offset = writing.header_bytes + target.slot * tensor_bytes
-    origin, own_start, own_end = sample.pixels - offset, offset if target.slot else 0, offset + tensor_bytes
+    origin = sample.pixels - offset
+    own_start = offset if target.slot else 0
+    own_end = offset + tensor_bytes
     result = 0
     if target.slot == 0 and (place.stored_rows < place.height or target.slots > 1):
         result = linux.call(linux.FTRUNCATE, descriptor, offset + target.slots * tensor_bytes)
     # The range grows from the header's page, plane by plane, and is written where a hole ends it.
-    start, end = own_start, min(_up(offset), own_end) if own_start < offset else own_start
+    start = own_start
+    end = min(_up(offset), own_end) if own_start < offset else own_start
     for plane in range(place.planes if place.stored_rows else 0):
         stored = offset + plane * plane_bytes + place.first_stored * place.row_bytes
         if stored & -PAGE > end:

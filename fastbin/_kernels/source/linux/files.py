@@ -18,7 +18,9 @@ _OPEN_TO_READ = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
 
 @kernel
 def _note_status(file: Any, result: int, status: int) -> None:
-    file.start, file.kind, file.error = -1, UNUSUAL, max(-result, 0)
+    file.start = -1
+    file.kind = UNUSUAL
+    file.error = max(-result, 0)
     if result >= 0 and ints_at(status)[linux.STAT_MODE] & 0o170000 != stat.S_IFREG:
         file.error = errno.EISDIR
     if file.error == 0:
@@ -43,7 +45,8 @@ def _read(file: Any, descriptor: int, out: int) -> None:
     while done < file.size:
         result = linux.call(linux.READ, descriptor, out + done, file.size - done)
         if result <= 0:
-            file.error, file.size = -result, done
+            file.error = -result
+            file.size = done
             return
         done += result
 
@@ -51,7 +54,8 @@ def _read(file: Any, descriptor: int, out: int) -> None:
 @entry_point
 def read_files(folder: int, files: int, count: int, buffer: int, capacity: int, sums: int, forget: int) -> int:
     """Reads, probes and digests files until the buffer is full; returns how many. One larger than it is left unread."""
-    status, used = linux.stat_buffer(), 0
+    status = linux.stat_buffer()
+    used = 0
     for index in range(count):
         file = file_at(files, index)
         descriptor = linux.call(linux.OPENAT, folder, file.name, _OPEN_TO_READ, 0)

@@ -12,7 +12,8 @@ from fastbin._kernels.source.pixel.weights import ONE, PRECISION, TAPS, WEIGHTS
 @inline
 def blend(entry: int, source: int, tap_step: int, source_step: int, out: int, out_step: int, count: int) -> None:
     """Pillow's sum for `count` vectors, each over taps that lie `tap_step` apart."""
-    taps, weights = ints_at(entry)[TAPS], ints_at(entry, WEIGHTS)
+    taps = ints_at(entry)[TAPS]
+    weights = ints_at(entry, WEIGHTS)
     if taps == 1:
         for i in range(count):
             simd.store_bytes(out + i * out_step, simd.load_bytes(source + i * source_step))
@@ -40,7 +41,8 @@ def opencv_across(
 ) -> None:
     """OpenCV's first pass for `count` channels. It keeps 15 bits, stored as a vector of each byte."""
     second = tap_step * (ints_at(entry)[TAPS] - 1)
-    left, right = ints_at(entry)[WEIGHTS], ints_at(entry)[WEIGHTS + 1]
+    left = ints_at(entry)[WEIGHTS]
+    right = ints_at(entry)[WEIGHTS + 1]
     for channel in range(count):
         a = simd.bytes_as_shorts(source + channel * source_step)
         b = simd.bytes_as_shorts(source + channel * source_step + second)
@@ -54,7 +56,8 @@ def opencv_across(
 def opencv_down(entry: int, row: int, stride: int, out: int, count: int) -> None:
     """OpenCV's second pass, from two rows of 16-bit sums to `count` vectors of levels."""
     second = stride * (ints_at(entry)[TAPS] - 1)
-    upper, lower = ints_at(entry)[WEIGHTS], ints_at(entry)[WEIGHTS + 1]
+    upper = ints_at(entry)[WEIGHTS]
+    lower = ints_at(entry)[WEIGHTS + 1]
     for i in range(count):
         at = row + i * 2 * LANES
         total = simd.multiply_high(simd.load_shorts(at), upper)

@@ -16,9 +16,11 @@ _FACTOR = 0x5851F42D4C957F2D
 @entry_point
 def digest_rows(sums: int, at: int, size: int, row_bytes: int, row: int) -> int:
     """Adds `size` bytes, which begin with the row of this number. The last row may be short."""
-    end, spare = at + size, sums + _VECTOR
+    end = at + size
+    spare = sums + _VECTOR
     while at < end:
-        row_end, state = min(at + row_bytes, end), simd.all_ints(0)
+        row_end = min(at + row_bytes, end)
+        state = simd.all_ints(0)
         while at + _VECTOR <= row_end:
             state = simd.scrambled(state + simd.load_ints(at))
             at += _VECTOR
@@ -26,7 +28,8 @@ def digest_rows(sums: int, at: int, size: int, row_bytes: int, row: int) -> int:
             memmove(memset(spare, 0, _VECTOR), at, row_end - at)
             state = simd.scrambled(state + simd.load_ints(spare))
         simd.store_ints(sums, simd.load_ints(sums) + state * (2 * row + 1))
-        at, row = row_end, row + 1
+        at = row_end
+        row = row + 1
     return 0
 
 

@@ -34,13 +34,13 @@ def float_planes(pixels: int, count: int, channels: int, operations: int, length
             memmove(out + 4 * done, pixels + 4 * done, 4 * piece)
         else:
             source = floats_at(pixels, 3 * done)
-            first, second, third = floats_at(out, done), floats_at(out, count + done), floats_at(out, 2 * count + done)
+            first = floats_at(out, done)
+            second = floats_at(out, count + done)
+            third = floats_at(out, 2 * count + done)
             for index in range(piece):
-                first[index], second[index], third[index] = (
-                    source[3 * index],
-                    source[3 * index + 1],
-                    source[3 * index + 2],
-                )
+                first[index] = source[3 * index]
+                second[index] = source[3 * index + 1]
+                third[index] = source[3 * index + 2]
         for channel in range(channels):
             at = out + 4 * (channel * count + done)
             for number in range(length):

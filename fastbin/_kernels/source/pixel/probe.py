@@ -6,10 +6,18 @@ from fastbin._kernels.records import FILE, PLAIN_JPEG, PLAIN_PNG, UNUSUAL
 from fastbin._kernels.source.jit import bytes_at, entry_point, inline, memchr, records_at
 
 file_at = records_at(FILE)
-_SOF0, _SOF2, _RST0, _RST7, _EOI, _SOS = 0xC0, 0xC2, 0xD0, 0xD7, 0xD9, 0xDA
+_SOF0 = 0xC0
+_SOF2 = 0xC2
+_RST0 = 0xD0
+_RST7 = 0xD7
+_EOI = 0xD9
+_SOS = 0xDA
 # One bit per marker from SOF0 up: Huffman and quantisation tables, restart interval, scan, comment, APPn.
 _HARMLESS = sum(1 << (marker - _SOF0) for marker in (0xC4, 0xDB, 0xDD, _SOS, 0xFE, *range(0xE0, 0xF0)))
-_APP0, _APP2, _APP13, _APP15 = 0xE0, 0xE2, 0xED, 0xEF
+_APP0 = 0xE0
+_APP2 = 0xE2
+_APP13 = 0xED
+_APP15 = 0xEF
 _MOST_CHUNK_BYTES = 16 << 10  # Of all but the pixels. Their checksums are computed bit by bit.
 _CRC_POLYNOMIAL = 0xEDB88320
 
@@ -60,7 +68,8 @@ def _is_cut_short(marker: int, at: int) -> bool:
 @inline
 def _is_plain_jpeg(file: Any, start: int, end: int) -> bool:
     """A clean chain of segments up to EOI: Huffman-coded DCT, 8 bits, one or three components."""
-    at, scanned = start + 2, False
+    at = start + 2
+    scanned = False
     # Versions of libjpeg-turbo smooth an unfinished progressive image differently, so count what is missing.
     coefficients_missing = 0
     while at + 2 <= end and bytes_at(at)[0] == 0xFF:
@@ -72,7 +81,8 @@ def _is_plain_jpeg(file: Any, start: int, end: int) -> bool:
         if _SOF0 <= marker <= _SOF2:
             if file.width or _two(at + 2) < 8:
                 return False
-            file.height, file.width = _two(at + 5), _two(at + 7)
+            file.height = _two(at + 5)
+            file.width = _two(at + 7)
             if bytes_at(at)[4] != 8 or (bytes_at(at)[9] != 1 and bytes_at(at)[9] != 3):
                 return False
             coefficients_missing = 64 * int(bytes_at(at)[9]) if marker == _SOF2 else 0
@@ -80,20 +90,23 @@ def _is_plain_jpeg(file: Any, start: int, end: int) -> bool:
             return False
         if _APP0 <= marker <= _APP15 and _is_cut_short(marker, at):
             return False
-        segment, at = at, at + 2 + _two(at + 2)
+        segment = at
+        at = at + 2 + _two(at + 2)
         if marker == _SOS:
             if at - segment < 10:
                 return False
             band = bytes_at(at - 3)  # First and last coefficient, and the bits still to come.
             if band[2] & 15 == 0:
                 coefficients_missing -= int(bytes_at(segment)[4]) * (int(band[1]) - int(band[0]) + 1)
-            at, scanned = _end_of_scan(at, end), True
+            at = _end_of_scan(at, end)
+            scanned = True
     return False
 
 
 @inline
 def _has_right_checksum(at: int) -> bool:
-    checksum, end = 0xFFFFFFFF, at + 8 + _four(at)
+    checksum = 0xFFFFFFFF
+    end = at + 8 + _four(at)
     for place in range(at + 4, end):
         checksum ^= int(bytes_at(place)[0])
         for _ in range(8):
@@ -104,7 +117,9 @@ def _has_right_checksum(at: int) -> bool:
 @inline
 def _is_harmless_chunk(at: int, colour_type: int) -> bool:
     """libpng skips an ancillary chunk that is malformed or unpacks to megabytes; Pillow refuses the file."""
-    length, name, keyword = _four(at), _four(at + 4), _four(at + 8)
+    length = _four(at)
+    name = _four(at + 4)
+    keyword = _four(at + 8)
     if name == _TRNS:
         return length <= 256 if colour_type == 3 else length == 2 + 2 * colour_type
     if name == _TEXT:
@@ -118,10 +133,14 @@ def _is_plain_png(file: Any, start: int, end: int) -> bool:
     """A complete chain of sound and well-known chunks: not animated, and not 16-bit grey."""
     if _four(start + 8) != 13 or _four(start + 12) != _IHDR:
         return False
-    file.width, file.height, colour_type = _four(start + 16), _four(start + 20), int(bytes_at(start)[25])
+    file.width = _four(start + 16)
+    file.height = _four(start + 20)
+    colour_type = int(bytes_at(start)[25])
     if bytes_at(start)[24] == 16 and colour_type == 0:
         return False
-    at, room, palette_due = start + 33, _MOST_CHUNK_BYTES, colour_type == 3
+    at = start + 33
+    room = _MOST_CHUNK_BYTES
+    palette_due = colour_type == 3
     while at + 12 <= end and at + 12 + _four(at) <= end:
         name = _four(at + 4)
         if name == _IEND:
@@ -143,7 +162,9 @@ def probe_file(address: int, start: int) -> int:
     """Sets the kind of the `file.size` bytes at `start`, and for a plain kind the width and height."""
     file = file_at(address)
     end = start + file.size
-    file.kind, file.width, file.height = UNUSUAL, 0, 0
+    file.kind = UNUSUAL
+    file.width = 0
+    file.height = 0
     if file.size < 32:
         return 0
     if _two(start) == 0xFFD8 and _is_plain_jpeg(file, start, end):
@@ -151,5 +172,7 @@ def probe_file(address: int, start: int) -> int:
     elif _four(start) == _PNG_START and _four(start + 4) == _PNG_REST and _is_plain_png(file, start, end):
         file.kind = PLAIN_PNG
     if file.kind == UNUSUAL or file.width == 0 or file.height == 0:
-        file.kind, file.width, file.height = UNUSUAL, 0, 0
+        file.kind = UNUSUAL
+        file.width = 0
+        file.height = 0
     return 0

@@ -56,10 +56,14 @@ def _compute(values_address: int, part: int, levels: int, out: int, start: int, 
     """Values by arithmetic, for the vectors from `start` that share their terms. Each constant has two parts."""
     values = values_at(values_address)
     terms = values_address + part * TERMS * LANES * 4
-    scale, scale_rest = _term(terms, 0, planar), _term(terms, 1, planar)
-    mean, mean_rest = _term(terms, 2, planar), _term(terms, 3, planar)
-    gain, gain_rest = _term(terms, 4, planar), _term(terms, 5, planar)
-    only_shift, item_bytes = values.form == SHIFT, values.item_bytes
+    scale = _term(terms, 0, planar)
+    scale_rest = _term(terms, 1, planar)
+    mean = _term(terms, 2, planar)
+    mean_rest = _term(terms, 3, planar)
+    gain = _term(terms, 4, planar)
+    gain_rest = _term(terms, 5, planar)
+    only_shift = values.form == SHIFT
+    item_bytes = values.item_bytes
     while start < end:
         x = simd.bytes_as_floats(levels + start)
         if only_shift:
@@ -81,7 +85,9 @@ def _compute(values_address: int, part: int, levels: int, out: int, start: int, 
 def make_values(values_address: int, plane: int, levels: int, out: int, count: int) -> int:
     """Turns `count` levels of one plane, or of interleaved channels, into values. Returns how many were clipped."""
     values = values_at(values_address)
-    item_bytes, done, clipped = values.item_bytes, 0, 0
+    item_bytes = values.item_bytes
+    done = 0
+    clipped = 0
     if values.form == COPY:
         memmove(out, levels, count)
         return 0
@@ -109,11 +115,14 @@ def make_values(values_address: int, plane: int, levels: int, out: int, count: i
 def _pad(place: Any, plane: int, out: int, pixels: int) -> int:
     """Returns how many values were clipped."""
     values = values_at(place.values)
-    item_bytes, clipped = values.item_bytes, 0
+    item_bytes = values.item_bytes
+    clipped = 0
     if place.zero_fill:
         memset(out, 0, pixels * item_bytes * (3 if values.interleaved else 1))
     elif values.interleaved:
-        red, green, blue = place.fill_0, place.fill_1, place.fill_2
+        red = place.fill_0
+        green = place.fill_1
+        blue = place.fill_2
         clipped = (red >> CLIPPED_BIT) + (green >> CLIPPED_BIT) + (blue >> CLIPPED_BIT)
         for x in range(pixels):
             _put(out, 3 * x, red, item_bytes)
@@ -145,7 +154,9 @@ def render_row(scratch: int, y: int, first: int, second: int, third: int) -> int
     place = placement_at(work.placement)
     inside = place.top <= y < place.top + place.rows
     levels = resized_row(scratch, y - place.top) if inside else 0
-    right, size, clipped = place.left + place.columns, place.row_bytes // place.width, 0
+    right = place.left + place.columns
+    size = place.row_bytes // place.width
+    clipped = 0
     for plane in range(place.planes):
         out = first if plane == 0 else second if plane == 1 else third
         if place.filter == FINISHED:

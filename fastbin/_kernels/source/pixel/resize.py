@@ -41,7 +41,9 @@ _FIELDS = (
 )
 WORK = np.dtype([(name, np.int64) for group in _FIELDS for name in group.split()])
 assert WORK.itemsize <= WORK_ROOM - DIGEST_BYTES
-work_at, placement_at, values_at = records_at(WORK), records_at(PLACEMENT), records_at(VALUES)
+work_at = records_at(WORK)
+placement_at = records_at(PLACEMENT)
+values_at = records_at(VALUES)
 sample_at = records_at(SAMPLE)
 
 
@@ -63,16 +65,19 @@ def _vertical_first(place: Any, width: int, height: int) -> bool:
 @entry_point
 def lay_out(scratch: int, sample_address: int) -> int:
     """Places the buffers in the scratch memory and returns the bytes that all of it takes."""
-    work, sample = work_at(scratch), sample_at(sample_address)
+    work = work_at(scratch)
+    sample = sample_at(sample_address)
     place = placement_at(sample.placement)
     if place.filter == FINISHED:
         return WORK_ROOM
     across_taps = most_taps(place.filter, sample.width, place.resized_width)
     down_taps = most_taps(place.filter, sample.height, place.resized_height)
     work.vertical_first = _vertical_first(place, sample.width, sample.height)
-    work.channels, work.interleaved = values_at(place.values).channels, values_at(place.values).interleaved
+    work.channels = values_at(place.values).channels
+    work.interleaved = values_at(place.values).interleaved
     work.depth = 2 if place.filter == OPENCV_LINEAR else 1
-    work.across_entry, work.down_entry = 4 * (WEIGHTS + across_taps), 4 * (WEIGHTS + down_taps)
+    work.across_entry = 4 * (WEIGHTS + across_taps)
+    work.down_entry = 4 * (WEIGHTS + down_taps)
     work.plane_pixels = (place.columns + LANES - 1) & -LANES
     work.row_stride = _odd_lines(work.channels * work.plane_pixels * work.depth)
     work.strip_stride = _odd_lines(work.channels * sample.width)
@@ -90,17 +95,24 @@ def lay_out(scratch: int, sample_address: int) -> int:
 @entry_point
 def begin_resize(scratch: int, sample_address: int) -> int:
     """Starts on an image. `work.placement` must be 0 the first time."""
-    work, sample = work_at(scratch), sample_at(sample_address)
-    work.pixels, work.stride, work.swap = sample.pixels, sample.stride, sample.swap
+    work = work_at(scratch)
+    sample = sample_at(sample_address)
+    work.pixels = sample.pixels
+    work.stride = sample.stride
+    work.swap = sample.swap
     work.first_held = work.held = 0
     if work.placement == sample.placement and work.width == sample.width and work.height == sample.height:
         return 0
-    work.placement, work.width, work.height = sample.placement, sample.width, sample.height
+    work.placement = sample.placement
+    work.width = sample.width
+    work.height = sample.height
     lay_out(scratch, sample_address)
     place = placement_at(sample.placement)
     if place.rows == 0:
         return 0
-    kind, order, columns = place.filter, place.pass_order, place.columns
+    kind = place.filter
+    order = place.pass_order
+    columns = place.columns
     fill_axis(
         work.across, work.across_entry, kind, order, work.width, place.resized_width, place.first_column, columns, 1
     )
@@ -119,8 +131,12 @@ def begin_resize(scratch: int, sample_address: int) -> int:
 def horizontal_pass(scratch: int, source: int, stride: int, count: int, out: int) -> int:
     """Resamples the span of `count` rows at `source` into LANES rows at `out`."""
     work = work_at(scratch)
-    place, channels = placement_at(work.placement), work.channels
-    span, sideways, tile, depth = work.span_bytes, work.columns, work.tile, work.depth
+    place = placement_at(work.placement)
+    channels = work.channels
+    span = work.span_bytes
+    sideways = work.columns
+    tile = work.tile
+    depth = work.depth
     addresses = work.addresses
     for row in range(LANES):  # A short strip repeats its last row.
         longs_at(addresses)[row] = source + min(row, count - 1) * stride
@@ -132,11 +148,13 @@ def horizontal_pass(scratch: int, source: int, stride: int, count: int, out: int
     channel_step = -LANES if work.swap else LANES
     pixel_step = depth * LANES * (channels if work.interleaved else 1)
     plane_step = depth * LANES * (1 if work.interleaved else TILE)
-    columns, row_stride = place.columns, work.row_stride
+    columns = place.columns
+    row_stride = work.row_stride
     entry_step = -work.across_entry if place.flip else work.across_entry
     entry = work.across + place.flip * (columns - 1) * work.across_entry
     # The CPU cannot follow LANES rows at once, so each column fetches some cache lines of the image's next strip.
-    next_strip, lines = source + count * stride, 0 if work.vertical_first else LANES * stride // (64 * columns) + 1
+    next_strip = source + count * stride
+    lines = 0 if work.vertical_first else LANES * stride // (64 * columns) + 1
     for piece in range((columns + TILE - 1) // TILE):
         for x in range(min(TILE, columns - piece * TILE)):
             for _ in range(lines):
@@ -166,7 +184,8 @@ def _blend_row(entry: int, source: int, stride: int, out: int, size: int) -> Non
 @inline
 def _row_vertical_first(work: Any, y: int) -> int:
     if y >= work.first_held + work.held:
-        work.first_held, work.held = y, min(LANES, placement_at(work.placement).rows - y)
+        work.first_held = y
+        work.held = min(LANES, placement_at(work.placement).rows - y)
         for row in range(work.held):
             entry = work.down + (y + row) * work.down_entry
             source = work.pixels + ints_at(entry)[FIRST] * work.stride + work.span_start
@@ -178,11 +197,13 @@ def _row_vertical_first(work: Any, y: int) -> int:
 @inline
 def _row_horizontal_first(work: Any, y: int) -> int:
     entry = work.down + y * work.down_entry
-    first, taps = ints_at(entry)[FIRST], ints_at(entry)[TAPS]
+    first = ints_at(entry)[FIRST]
+    taps = ints_at(entry)[TAPS]
     if first + taps > work.first_held + work.held:
         kept = max(work.first_held + work.held - first, 0)
         memmove(work.rows, work.rows + (work.held - kept) * work.row_stride, kept * work.row_stride)
-        work.first_held, work.held = first, kept
+        work.first_held = first
+        work.held = kept
         while work.held < taps:
             count = min(LANES, work.height - first - work.held)
             source = work.pixels + (first + work.held) * work.stride + work.span_start

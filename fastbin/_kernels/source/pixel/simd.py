@@ -155,7 +155,8 @@ def store_halves(builder: Any, address: Any, floats: Any) -> None:
 
 def _prefetch(builder: Any, address: Any, to_write: bool, locality: int) -> None:
     """Only a hint, so any address will do. Locality 3 asks for the L1 cache, 2 for the L2."""
-    pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+    pointer = ir.IntType(8).as_pointer()
+    word = ir.IntType(32)
     function = builder.module.declare_intrinsic(
         "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, *[word] * 3])
     )

@@ -52,20 +52,24 @@ def _response(kind: int, x: float) -> float:
 def _taps(kind: int, old: int, scale: float, position: int) -> tuple[int, int, float, float]:
     """The first tap, their number, and the sum and the greatest of their responses."""
     widening = max(scale, 1.0)
-    support, centre = _support(kind) * widening, (position + 0.5) * scale
+    support = _support(kind) * widening
+    centre = (position + 0.5) * scale
     first = max(int(centre - support + 0.5), 0)
     taps = min(int(centre + support + 0.5), old) - first
-    total, peak = 0.0, 0.0
+    total = 0.0
+    peak = 0.0
     for tap in range(taps):
         response = _response(kind, (first + tap - centre + 0.5) * (1.0 / widening))
-        total, peak = total + response, max(peak, response)
+        total = total + response
+        peak = max(peak, response)
     return first, taps, total, peak
 
 
 @inline
 def _torchvision_bits(kind: int, old: int, new: int) -> int:
     """The most fractional bits at which the greatest weight of the whole axis fits an int16."""
-    greatest, bits = 0.0, 0
+    greatest = 0.0
+    bits = 0
     for position in range(new):
         _, _, total, peak = _taps(kind, old, old / new, position)
         greatest = max(greatest, peak / total)
@@ -78,11 +82,13 @@ def _torchvision_bits(kind: int, old: int, new: int) -> int:
 def _filter_entry(entry: int, kind: int, old: int, scale: float, position: int, bits: int) -> None:
     """Weights are rounded to `bits` and then widened, which leaves the rounded sums as they are."""
     first, taps, total, _ = _taps(kind, old, scale, position)
-    centre, narrowing = (position + 0.5) * scale, 1.0 / max(scale, 1.0)
+    centre = (position + 0.5) * scale
+    narrowing = 1.0 / max(scale, 1.0)
     for tap in range(taps):
         weight = _response(kind, (first + tap - centre + 0.5) * narrowing) / total
         ints_at(entry)[WEIGHTS + tap] = int(weight * (1 << bits) + (-0.5 if weight < 0 else 0.5)) << (PRECISION - bits)
-    ints_at(entry)[FIRST], ints_at(entry)[TAPS] = first, taps
+    ints_at(entry)[FIRST] = first
+    ints_at(entry)[TAPS] = taps
 
 
 @inline
@@ -94,7 +100,8 @@ def _opencv_entry(entry: int, old: int, scale: float, position: int, horizontal:
     # Past the edge, OpenCV drops the second column but weighs the same row twice.
     if outside and horizontal:
         fraction = np.float32(0)
-    ints_at(entry)[FIRST], ints_at(entry)[TAPS] = min(max(first, 0), old - 1), 1 if outside else 2
+    ints_at(entry)[FIRST] = min(max(first, 0), old - 1)
+    ints_at(entry)[TAPS] = 1 if outside else 2
     ints_at(entry)[WEIGHTS] = round((np.float32(1) - fraction) * np.float32(OPENCV_ONE))
     ints_at(entry)[WEIGHTS + 1] = round(fraction * np.float32(OPENCV_ONE))
 
@@ -107,7 +114,8 @@ def fill_axis(
     scale = float(np.float32(old)) / new  # Pillow keeps the source box in float32.
     bits = PRECISION
     if order == TORCHVISION and old != new:
-        scale, bits = old / new, _torchvision_bits(kind, old, new)
+        scale = old / new
+        bits = _torchvision_bits(kind, old, new)
     # Pillow's nearest neighbour adds up its steps, and the rounding errors with them.
     nearest = scale * 0.5
     for _ in range(start if kind == NEAREST else 0):
@@ -117,9 +125,11 @@ def fill_axis(
         if kind == OPENCV_LINEAR:
             _opencv_entry(entry, old, 1.0 / (new / old), start + index, across != 0)
         elif old == new:
-            ints_at(entry)[FIRST], ints_at(entry)[TAPS] = start + index, 1
+            ints_at(entry)[FIRST] = start + index
+            ints_at(entry)[TAPS] = 1
         elif kind == NEAREST:
-            ints_at(entry)[FIRST], ints_at(entry)[TAPS] = min(int(nearest), old - 1), 1
+            ints_at(entry)[FIRST] = min(int(nearest), old - 1)
+            ints_at(entry)[TAPS] = 1
             nearest += scale
         else:
             _filter_entry(entry, kind, old, scale, start + index, bits)

@@ -1,0 +1,82 @@
+"""The one guard on files that a user names as outputs: fastbin replaces only what it can show to be its own.
+
+A file gets a mark with its kind and the digest of its content, so one that was edited since is the user's again.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fastbin._base.checks import PathLike
+from fastbin._base.errors import RefusedError
+from fastbin._system.files import is_stream, replacing, write_atomically
+
+_ATTRIBUTE = "user.fastbin"
+_BLOCK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class OutputFile:
+    """Call `check` before any work, and `write` or `writing` after it. Both are atomic and durable."""
+
+    path: Path
+    kind: str  # Such as "plot". It is stored. A file of one kind does not replace one of another.
+
+    def check(self, overwrite: bool, inputs: Iterable[PathLike | None] = ()) -> None:
+        """`inputs` are the files that the same call reads. Not even `overwrite` replaces one of those."""
+        if self.path.is_dir():
+            raise RefusedError(f"{self.path} is a folder", "give a file's name")
+        if is_stream(self.path) or not self.path.exists():
+            return
+        if any(each and os.path.exists(each) and self.path.samefile(each) for each in inputs):
+            raise RefusedError(
+                f"{self.path} is an input of this call, and would be lost", "give the output another name"
+            )
+        if not overwrite and not self.is_own():
+            raise RefusedError(
+                f"{self.path} is there already, and is not a file of this kind as fastbin wrote it",
+                "give another name, or add --overwrite to replace it",
+            )
+
+    def is_own(self) -> bool:
+        path = self.path.resolve()
+        if not path.stat().st_size:
+            return True
+        marks = []
+        with contextlib.suppress(OSError, AttributeError):
+            marks.append(os.getxattr(path, _ATTRIBUTE))
+        with contextlib.suppress(OSError):
+            marks.append(_beside(path).read_bytes())
+        return bool(marks) and self._mark(path) in marks
+
+    def write(self, content: bytes) -> None:
+        with self.writing() as partial, open(partial, "ab") as file:
+            file.write(content)
+
+    @contextlib.contextmanager
+    def writing(self, within: Path | None = None) -> Iterator[Path]:
+        """An empty file to fill, which takes the output's place if the block ends well. A stream is given as it is."""
+        if is_stream(self.path):
+            yield self.path
+            return
+        with replacing(self.path, sync=True, within=within) as partial:
+            yield partial
+            mark = self._mark(partial)
+            try:
+                os.setxattr(partial, _ATTRIBUTE, mark)
+            except (OSError, AttributeError):  # The file system has no extended attributes.
+                write_atomically(_beside(self.path.resolve()), mark, sync=True)
+
+    def _mark(self, path: Path) -> bytes:
+        digest = hashlib.blake2b(digest_size=16)
+        with open(path, "rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                digest.update(block)
+        return f"{self.kind} {digest.hexdigest()}".encode()
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f".{path.name[:60]}.fastbin")
