@@ -7,8 +7,9 @@ from fastbin._base.checks import PathLike
 from fastbin._convert.conversion import execute, prepare
 from fastbin._convert.job import Report, as_recipe, fitted, job_of
 from fastbin._loading.stream import Batch, batches
-from fastbin._options.convert import ConvertOptions, StreamOptions
+from fastbin._options.convert import ConvertOptions
 from fastbin._options.record import KeywordsOf
+from fastbin._options.stream import StreamOptions
 from fastbin._recipe.recipe import Recipe, pipeline_of
 from fastbin._sources import Source, open_source
 from fastbin._system.machine import usable_cpus

@@ -1,4 +1,4 @@
-"""The options of `convert` and `stream`."""
+"""The options of `convert` and `mount`."""
 
 from argparse import ArgumentTypeError
 from dataclasses import dataclass
@@ -91,9 +91,3 @@ class _MountMemory(WorkOptions):
 @dataclass(frozen=True, kw_only=True)
 class MountOptions(JobOptions, _MountMemory):
     pass
-
-
-@dataclass(frozen=True, kw_only=True)
-class StreamOptions(SourceOptions):
-    batch_size: int = option(COUNT, default=1)
-    workers: int | None = option(COUNT)

@@ -8,7 +8,8 @@ from typing import Any
 from fastbin._base import checks
 from fastbin._base.checks import PathLike
 from fastbin._options.convert import JobOptions, WorkOptions
-from fastbin._options.record import Options, ValueKind, option
+from fastbin._options.record import ValueKind, option
+from fastbin._options.runtime import RuntimeOptions
 from fastbin._options.values import (
     CALLBACK,
     COUNT,
@@ -45,7 +46,7 @@ _CONSTANTS = ValueKind(_check_constants, type=_read_constant, action="append", m
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunnerOptions(Options):
+class RunnerOptions(RuntimeOptions):
     """What both commands tell a runner."""
 
     heading = "Run the model"

@@ -34,6 +34,7 @@ class ResultOptions(Options):
     output: int | None = option(INTEGER, "which of the model's outputs, as numbered in the file names")
     partial: bool = option(SWITCH, "leave out the inputs that have no result", default=False)
     workers: int | None = option(COUNT, "threads (default: the CPUs, up to 8)", "-j", "--workers")
+    overwrite: bool = option(SWITCH, "replace output files that are not fastbin's", default=False)
     progress: Progress | None = option(CALLBACK)
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from fastbin._base import checks
 from fastbin._base.checks import PathLike
 from fastbin._base.errors import RefusedError
-from fastbin._options.record import Options, ValueKind, option
+from fastbin._options.record import ValueKind, option
+from fastbin._options.regions import RegionOptions
 from fastbin._options.values import (
     COUNT,
     FOLDER,
@@ -24,7 +25,7 @@ _GLOBS = ValueKind(
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceOptions(Options):
+class SourceOptions(RegionOptions):
     heading = "Choose the images and their labels"
 
     images: PathLike | None = option(FOLDER, "the folder or archive with the images of a list or annotation file")
