@@ -63,11 +63,14 @@ def evaluate_detections(
         metrics = evaluation.metrics()
     if to_draw:
         names = {category["id"]: category["name"] for category in truth.categories}
-        for sample, found, photograph, path in to_draw.pages():
+
+        def paint(sample: Sample, found: Detections, photograph: Any) -> Any:
             objects = truth.objects(detector.images[sample.name])
             shown = _confident(found)
             masks = map(hotcoco.mask.decode, shown.masks or ())
-            draw_detections(photograph, shown, masks, [one["bbox"] for one in objects], names).save(path)
+            return draw_detections(photograph, shown, masks, [one["bbox"] for one in objects], names)
+
+        to_draw.draw(paint)
     return results.report(**metrics, detections=count, head=head, **detector.head.outputs[0].describe())
 
 
