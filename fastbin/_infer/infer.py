@@ -13,7 +13,7 @@ from fastbin._infer.feeds import Feeds
 from fastbin._infer.loop import run_model
 from fastbin._infer.report import RunReport
 from fastbin._infer.runners import open_runner
-from fastbin._options.infer import InferOptions
+from fastbin._options.infer import InferOptions, Model
 from fastbin._options.record import KeywordsOf
 from fastbin._options.values import items
 from fastbin._store.recorded import open_tensors
@@ -22,9 +22,7 @@ from fastbin._store.tensors import TensorFolder
 
 
 @KeywordsOf(InferOptions)
-def infer(
-    model: PathLike, tensors: PathLike | Sequence[PathLike], results: PathLike, options: InferOptions
-) -> RunReport:
+def infer(model: Model, tensors: PathLike | Sequence[PathLike], results: PathLike, options: InferOptions) -> RunReport:
     """Run a model over a tensor folder, or over one for each of its inputs, and store the results.
 
     The keywords are the flags of `fastbin infer`. `progress` is called with the files done and the files to do.

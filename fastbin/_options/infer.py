@@ -1,7 +1,7 @@
 """The options of `infer` and `run`."""
 
 from argparse import ArgumentTypeError
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,14 @@ from fastbin._options.runtime import RuntimeOptions
 from fastbin._options.values import (
     CALLBACK,
     COUNT,
-    FILE,
     SIZE,
     SWITCH,
     Progress,
     items,
 )
 
+#: A model's file, or a function from a batch to its outputs.
+Model = PathLike | Callable[..., Any]
 COMMAND_EXAMPLE = "-- python -m ais_bench --model m.om --input {inputs} --output {outputs}"
 
 
@@ -42,6 +43,7 @@ def _check_command(key: str, value: Any) -> list[str]:
     return [str(word) if isinstance(word, int | float) else checks.path(key, word) for word in value]
 
 
+_MODEL = ValueKind(lambda key, value: value if callable(value) else checks.path(key, value))
 _CONSTANTS = ValueKind(_check_constants, type=_read_constant, action="append", metavar="NAME=VALUE")
 
 
@@ -71,8 +73,8 @@ class InferOptions(RunnerOptions):
 class ModelOptions(RunnerOptions):
     """What `run` feeds its tensors to."""
 
-    model: PathLike | None = option(
-        FILE, "run this in onnxruntime, with no tensor files", "--onnx", metavar="MODEL.onnx"
+    model: Model | None = option(
+        _MODEL, "run this .onnx or .om file, with no tensor files", "--onnx", "--om", metavar="MODEL"
     )
     command: Sequence[Any] | None = option(ValueKind(_check_command))
     max_disk: int | None = option(SIZE, "for a command's tensors (default: 4G, or half of what is free)")

@@ -1,0 +1,70 @@
+"""Inputs of a model that follow from an image's geometry, and the record of those that a model was given."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fastbin._sources.sample import Sample
+from fastbin._steps.geometry import walk
+from fastbin._steps.step import Geometry, Step
+from fastbin._store.manifest import HIDDEN
+from fastbin._system.files import write_atomically
+
+if TYPE_CHECKING:
+    from fastbin._store.recorded import RecordedFolder
+    from fastbin._store.results import ResultFolder
+
+#: The kinds that tell a model where the padding is. Kinds are stored words.
+MASKS = frozenset({"mask", "inverse-mask"})
+CONSTANT = "constant"
+_FILE = "second_inputs.json"
+
+
+def unpadded_part(sample: Sample, steps: Sequence[Step]) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom of the image in its tensor. A mask marks these pixels."""
+    assert sample.size
+    size = sample.region.size_in(sample.size)
+    across = [0.0, float(size[0])]
+    down = [0.0, float(size[1])]
+    before = Geometry(*size)
+    for _, at in walk(steps, *size, sample.tile or 0):
+        across = [
+            min(max((x - before.offset_x) / before.scale_x * at.scale_x + at.offset_x, 0), at.width) for x in across
+        ]
+        down = [min(max((y - before.offset_y) / before.scale_y * at.scale_y + at.offset_y, 0), at.height) for y in down]
+        before = at
+    return round(min(across)), round(min(down)), round(max(across)), round(max(down))
+
+
+def geometry_given(results: ResultFolder, inputs: RecordedFolder | None) -> frozenset[str] | None:
+    """The kinds of geometry input that the model was given, such as "mask". None if nothing records that.
+
+    Another tool's model is taken to have had those that `convert` wrote together with its tensors.
+    """
+    if results.record is None:
+        found = read_second_inputs(inputs.path) if inputs else None
+    elif "command" in results.record.runner:
+        found = None
+    else:
+        found = read_second_inputs(results.path)
+        if found is None and results.record.runner.get("list of constants"):  # From an earlier release.
+            return frozenset()
+    if found is None or not all(found.values()):
+        return None
+    return frozenset(kinds[0] for kinds in found.values()) - {CONSTANT}
+
+
+def read_second_inputs(folder: Path) -> dict[str, list[str]] | None:
+    """For each input but the first, the kinds that its values agree with. None if there is no sound record."""
+    with contextlib.suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
+        table = json.loads((folder / HIDDEN / _FILE).read_bytes())
+        return {name: list(map(str, kinds)) for name, kinds in table.items()}
+    return None
+
+
+def write_second_inputs(folder: Path, kinds: Mapping[str, Sequence[str]]) -> None:
+    write_atomically(folder / HIDDEN / _FILE, json.dumps(kinds).encode(), sync=True)
