@@ -74,7 +74,7 @@ class ModelOptions(RunnerOptions):
     """What `run` feeds its tensors to."""
 
     model: Model | None = option(
-        _MODEL, "run this .onnx or .om file, with no tensor files", "--onnx", "--om", metavar="MODEL"
+        _MODEL, "run this .onnx or .om file, with no tensor files", "--om", "--onnx", dest="onnx", metavar="MODEL"
     )
     command: Sequence[Any] | None = option(ValueKind(_check_command))
     max_disk: int | None = option(SIZE, "for a command's tensors (default: 4G, or half of what is free)")
