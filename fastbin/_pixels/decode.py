@@ -18,6 +18,7 @@ from fastbin._base.errors import ImageError
 from fastbin._base.limits import MAX_FILE_BYTES, MAX_IMAGE_SIDE, MAX_PIXELS
 from fastbin._kernels.files import probe
 from fastbin._kernels.records import PLAIN_JPEG, PLAIN_PNG, UNUSUAL
+from fastbin._pixels.orientation import is_upright, orientation, png_is_bare
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -26,12 +27,10 @@ ImageLike = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, np.ndar
 Pixels = tuple[np.ndarray, bool]  # Height x width x 3, and whether the channels are BGR.
 _T = TypeVar("_T")
 
-_FLAGS = {
-    "pillow": cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION,
-    "pillow-on-white": cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION,
-    "opencv": cv2.IMREAD_COLOR,
-    "opencv-grey": cv2.IMREAD_GRAYSCALE,
-}
+_FLAGS = {"opencv": cv2.IMREAD_COLOR, "opencv-grey": cv2.IMREAD_GRAYSCALE}
+_AS_STORED = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION  # For all other decoders.
+_TRANSPOSING = ("pillow-exif", "pillow-exif-on-white")
+_ON_WHITE = ("pillow-on-white", "pillow-exif-on-white")
 _JPEG_START = b"\xff\xd8"
 _PNG_START = b"\x89PNG"
 _PNG_COLOUR_TYPE = 25  # Its offset. The types from 4 on have an alpha channel.
@@ -59,15 +58,18 @@ def plain_kinds(decoder: str) -> tuple[int, ...]:
     """The kinds of file for which OpenCV gives this decoder's pixels."""
     if decoder in _ONE_CHANNEL:
         return ()
-    if decoder == "pillow-on-white":  # A plain PNG may be transparent.
+    if decoder in _ON_WHITE:  # A plain PNG may be transparent.
         return (PLAIN_JPEG,) if pillow_has_turbo() else ()
-    return (PLAIN_JPEG, PLAIN_PNG) if decoder == "opencv" or pillow_has_turbo() else (PLAIN_PNG,)
+    return (PLAIN_JPEG, PLAIN_PNG) if decoder.startswith("opencv") or pillow_has_turbo() else (PLAIN_PNG,)
 
 
 def decode_plain(contents: list[np.ndarray], decoder: str) -> list[np.ndarray | None]:
     """BGR pixels by OpenCV; None for those that `decode` must take alone."""
+    flags = _FLAGS.get(decoder, _AS_STORED)
     try:
-        return list(map(cv2.imdecode, contents, itertools.repeat(_FLAGS[decoder])))
+        if decoder in _TRANSPOSING:
+            return [cv2.imdecode(each, flags) if is_upright(each.data) else None for each in contents]
+        return list(map(cv2.imdecode, contents, itertools.repeat(flags)))
     except cv2.error:
         return [None] * len(contents)
 
@@ -76,10 +78,9 @@ def decode(content: np.ndarray, kind: int, decoder: str) -> Pixels:
     """Decodes content whose size has been checked."""
     if decoder == "mask":
         return _with_pillow(content, mask_ids), False
-    if decoder == "pillow-on-white":
-        opaque = kind == PLAIN_JPEG or (kind == PLAIN_PNG and _is_opaque_png(content))
-        return decode(content, kind, "pillow") if opaque else (_with_pillow(content, _on_white), False)
-    as_pillow = decoder == "pillow"
+    if decoder in _ON_WHITE and (kind == PLAIN_JPEG or (kind == PLAIN_PNG and _is_opaque_png(content))):
+        decoder = decoder.removesuffix("-on-white")
+    as_pillow = decoder.startswith("pillow")
     if not as_pillow or kind in plain_kinds(decoder):
         if kind == UNUSUAL and content[:2].tobytes() == _JPEG_START:
             _refuse_if_truncated(content)
@@ -90,7 +91,8 @@ def decode(content: np.ndarray, kind: int, decoder: str) -> Pixels:
         if pixels is not None:
             # OpenCV leaves a few grey formats grey, whatever it is asked.
             return pixels if pixels.ndim == 3 else _three_channels(pixels), True
-    pixels = _with_pillow(content, _rgb_pixels)  # Under the OpenCV decoder too, for the cause of the failure.
+    # Under the OpenCV decoder too, for the cause of the failure.
+    pixels = _with_pillow(content, functools.partial(_pillow_pixels, decoder=decoder))
     if not as_pillow:
         raise ImageError("OpenCV, this recipe's decoder, cannot read it", "save it as a plain JPEG or PNG")
     return pixels, False
@@ -104,7 +106,7 @@ def _imread(content: np.ndarray, decoder: str) -> np.ndarray | None:
         copy.write(content.data)
         copy.flush()
         try:
-            return cv2.imread(copy.name, _FLAGS[decoder])
+            return cv2.imread(copy.name, _FLAGS.get(decoder, _AS_STORED))
         except cv2.error:
             return None
 
@@ -139,10 +141,12 @@ def _is_opaque_png(content: np.ndarray) -> bool:
     return content[_PNG_COLOUR_TYPE] < 4 and b"tRNS" not in content.tobytes()
 
 
-def _on_white(image: Image.Image) -> np.ndarray:
-    from PIL import Image
+def _pillow_pixels(image: Image.Image, decoder: str) -> np.ndarray:
+    from PIL import Image, ImageOps
 
-    if "A" in image.getbands() or image.info.get("transparency") is not None:
+    if decoder in _TRANSPOSING:
+        image = ImageOps.exif_transpose(image)
+    if decoder in _ON_WHITE and ("A" in image.getbands() or image.info.get("transparency") is not None):
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return _rgb_pixels(image)
 
@@ -196,6 +200,10 @@ def header_size(file: IO[bytes], decoder: str) -> tuple[int, int]:
     try:
         with Image.open(file) as image:
             size = image.size
+            if decoder in _TRANSPOSING and _is_on_its_side(image, file):
+                size = size[1], size[0]
+    except (MemoryError, ImageError):
+        raise
     except Exception as error:
         if not decoder.startswith("opencv") or not head or isinstance(error, Image.DecompressionBombError):
             raise _explained(error, head) from None
@@ -204,6 +212,16 @@ def header_size(file: IO[bytes], decoder: str) -> tuple[int, int]:
     _check_bytes(file.seek(0, os.SEEK_END))
     file.seek(0)
     return size
+
+
+def _is_on_its_side(image: Image.Image, file: IO[bytes]) -> bool:
+    check_pixels(*image.size)
+    if image.format == "PNG":
+        _check_bytes(file.seek(0, os.SEEK_END))
+        file.seek(0)
+        if png_is_bare(memoryview(file.read())):
+            return False
+    return orientation(image) in (5, 6, 7, 8)
 
 
 def may_be_turned(file: IO[bytes]) -> bool:
@@ -268,8 +286,8 @@ def pixels_of(image: ImageLike, decoder: str) -> Pixels:
             )
         if decoder == "mask":
             return mask_ids(image), False
-        if decoder == "pillow-on-white":
-            return _on_white(image), False
+        if decoder in (*_ON_WHITE, *_TRANSPOSING):
+            return _pillow_pixels(image, decoder), False
         image = np.asarray(
             image if image.mode == ("L" if decoder == "opencv-grey" else "RGB") else image.convert("RGB")
         )

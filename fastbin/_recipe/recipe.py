@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from fastbin._pixels.pipeline import Pipeline
 
 PILLOW_ORDERS = ("12.1", "12.2", "13.0")
+DECODERS = (
+    *("pillow", "pillow-exif", "pillow-on-white", "pillow-exif-on-white"),
+    *("opencv", "opencv-no-exif", "opencv-grey", "mask"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +51,7 @@ class Recipe:
         if not isinstance(self.steps, list | tuple) or not all(isinstance(s, Step) for s in self.steps):
             raise RefusedError("steps must be a list of fastbin's steps, such as Resize, Crop and Normalize")
         object.__setattr__(self, "steps", tuple(self.steps))
-        checks.choice("decoder", self.decoder, ("pillow", "pillow-on-white", "opencv", "opencv-grey", "mask"))
+        checks.choice("decoder", self.decoder, DECODERS)
         checks.choice("channels", self.channels, ("rgb", "bgr"))
         checks.choice("layout", self.layout, ("chw", "hwc", "cwh"))
         checks.choice("dtype", self.dtype, ITEM_BYTES if function_of(self) else DTYPES)
@@ -169,6 +173,13 @@ def libraries_of(recipe: Recipe) -> set[str]:
     if any(isinstance(step, Resize) for step in recipe.steps[float_stage(recipe.steps) :]):
         keys |= {"machine", "opencv", "opencv_ipp"}
     return keys | {"pillow_jpeg"} if recipe.decoder.startswith("pillow") else keys
+
+
+def following_exif(recipe: Recipe) -> Recipe:
+    """For images as Hugging Face's `datasets` decodes them."""
+    if function_of(recipe) or recipe.decoder not in ("pillow", "pillow-on-white"):
+        return recipe
+    return replace(recipe, decoder=recipe.decoder.replace("pillow", "pillow-exif"))
 
 
 def without_normalize(recipe: Recipe) -> Recipe:

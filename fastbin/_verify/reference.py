@@ -6,7 +6,7 @@ from typing import IO, Any
 import cv2
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision.transforms import InterpolationMode, functional, v2
 
 from fastbin._base.user_code import call, import_object
@@ -24,23 +24,30 @@ from fastbin._verify.reference_values import in_dtype, stored, values
 
 
 def open_image(file: IO[bytes], decoder: str) -> Image.Image:
-    if decoder == "pillow-on-white":
-        with Image.open(file) as image:
+    if decoder == "mask":
+        with Image.open(file) as mask:
+            return mask.copy()
+    if decoder.startswith("pillow"):
+        with Image.open(file) as opened:
+            image = ImageOps.exif_transpose(opened) if "exif" in decoder else opened
+            if not decoder.endswith("on-white"):
+                return image.convert("RGB")
             clear = "A" in image.getbands() or "transparency" in image.info
             page = Image.new("RGBA", image.size, (255,) * 4)
             page.alpha_composite((image if clear else image.convert("RGB")).convert("RGBA"))
             return page.convert("RGB")
-    if decoder in ("pillow", "mask"):
-        with Image.open(file) as image:
-            return image.convert("RGB") if decoder == "pillow" else image.copy()
+    flags = cv2.IMREAD_GRAYSCALE if decoder == "opencv-grey" else cv2.IMREAD_COLOR
+    flags |= cv2.IMREAD_IGNORE_ORIENTATION if decoder == "opencv-no-exif" else 0
     # Through a copy, because cv2.imread crashes on a path that is not UTF-8, and an image may have no path.
     with tempfile.NamedTemporaryFile() as copy:
         copy.write(file.read())
         copy.flush()
-        pixels = cv2.imread(copy.name, cv2.IMREAD_COLOR if decoder == "opencv" else cv2.IMREAD_GRAYSCALE)
+        pixels = cv2.imread(copy.name, flags)
+        if pixels is None:  # imread fails on a TIFF that lies on its side.
+            pixels = cv2.imdecode(np.fromfile(copy.name, np.uint8), flags)
     if pixels is None:
         raise OSError("OpenCV cannot decode it")
-    return Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if decoder == "opencv" else pixels)
+    return Image.fromarray(pixels if decoder == "opencv-grey" else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB))
 
 
 def reference(recipe: Recipe, image: Image.Image) -> np.ndarray:
