@@ -39,6 +39,7 @@ class OnnxRunner(Runner):
             ) from error
         self.inputs = [self._spec(value) for value in self._session.get_inputs()]
         self.outputs = [self._spec(value) for value in self._session.get_outputs()]
+        self.metadata = dict(self._session.get_modelmeta().custom_metadata_map)
         self.identity = {"model's CRC-32": f"{file_digest(Path(model), *_weight_files(Path(model))):08x}"}
 
     def _spec(self, value: onnxruntime.NodeArg) -> TensorSpec:
