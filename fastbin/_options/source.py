@@ -34,7 +34,7 @@ class SourceOptions(RegionOptions):
     labels: PathLike | None = option(STORED_FILE, "take the labels from this table, by the images' names")
     classes: PathLike | None = option(STORED_FILE, "number class folders or words as this file does")
     include: str | Iterable[str] | None = option(_GLOBS, "only images or folders that match; may be repeated")
-    split: str | None = option(COLUMN, "of Parquet files, or of CIFAR (default: test)", metavar="NAME")
+    split: str | None = option(COLUMN, "of Parquet, VOC, YOLO (default: val) or CIFAR (default: test)", metavar="NAME")
     sample: int | None = option(COUNT, "a repeatable draw of N images, spread over the classes")
     seed: int | None = option(INTEGER, "another draw (default: 0)", metavar="S")
 

@@ -4,7 +4,7 @@ import pkgutil
 
 from fastbin._base.errors import RefusedError
 from fastbin._sources.reader import Reader
-from fastbin._sources.source import OPTIONS, Source
+from fastbin._sources.source import OPTIONS, Source, dataset_form
 
 __all__ = ["KINDS", "OPTIONS", "Reader", "Source", "open_source"]
 
@@ -59,5 +59,7 @@ def _check_options(source: Source) -> None:
         if key in source.options and source.kind not in kinds and "labels" not in source.options:
             flag = key.replace("_", "-")
             raise RefusedError(f"{source.path} has no columns", f"--{flag} goes with a list, Parquet or --labels FILE")
-    if "split" in source.options and source.kind not in ("parquet", *_CIFAR):
-        raise RefusedError("--split goes with Parquet and CIFAR", f"give the split's own folder in {source.path}")
+    has_splits = source.kind in ("parquet", *_CIFAR) or (source.kind == "annotations" and dataset_form(source.path))
+    if "split" in source.options and not has_splits:
+        cause = "--split goes with Parquet, CIFAR, YOLO and VOC datasets"
+        raise RefusedError(cause, f"give the split's own folder in {source.path}")

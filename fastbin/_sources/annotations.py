@@ -1,4 +1,4 @@
-"""The images of an annotation file in COCO's form."""
+"""The images of annotations in COCO's, YOLO's or VOC's form."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from fastbin._sources.folders import place_at
 from fastbin._sources.listed import given_place, listed_reader, none_found
 from fastbin._sources.places import Place
 from fastbin._sources.reader import Reader
-from fastbin._sources.source import Source
+from fastbin._sources.source import Source, dataset_form
 
 _BLOCK_BYTES = 4 << 20
 _IMAGES_KEY = re.compile(rb'"images"\s{0,99}:\s{0,99}(?=\[)')
@@ -36,9 +36,23 @@ class _Candidate(NamedTuple):
 
 
 def annotations(source: Source) -> Reader:
-    images = _images(source.path)
-    entries = [encodable(image.entry) for image in images]
     places = list(_nearby(source))
+    form = dataset_form(source.path)
+    split = source.options.get("split")
+    if form == "yolo":
+        from fastbin._sources.yolo import yolo_images
+
+        place, names, _ = yolo_images(source.path, split, source.detail)
+        return listed_reader(source, place, names, [])
+    if form == "voc":
+        from fastbin._sources.voc import voc_images
+
+        home, found = voc_images(source.path, split, source.detail)
+        images = [_Image(*each[:3]) for each in found]
+        places = [home] if home else places
+    else:
+        images = _images(source.path)
+    entries = [encodable(image.entry) for image in images]
     examples = list(range(0, len(images), -(-len(images) // _EXAMPLES)))
     fits = [fit for place in places if (fit := _fit(source, place, images, entries, examples)).files]
     for place in () if fits else places:  # Few of the images may be there.

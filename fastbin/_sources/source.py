@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -70,7 +71,8 @@ class Source:
     @property
     def inputs(self) -> list[str]:
         """The files and folders that it reads."""
-        return [self.path, self.detail, *(self.options[key] for key in ("labels", "classes") if key in self.options)]
+        files = (str(self.options.get(key)) for key in ("labels", "classes", "boxes"))
+        return [self.path, self.detail, *filter(os.path.isabs, files)]
 
     @property
     def numbers_folders(self) -> bool:
@@ -124,7 +126,28 @@ def split_archive(path: str) -> tuple[str, str] | None:
     return None if form_of(file) in (None, "parquet") else (file, path[len(file) :].strip("/"))
 
 
+def dataset_form(path: str, alone: bool = False) -> str | None:
+    """Whose annotations these are, "yolo" or "voc". With `alone`, a folder must hold nothing else."""
+    if not os.path.isdir(path):
+        return "yolo" if path.lower().endswith((".yaml", ".yml")) else None
+    in_labels = "labels" in os.path.abspath(path).split("/")[-2:]
+    if not alone and os.path.isdir(inner := os.path.join(path, "Annotations")):
+        return dataset_form(inner)
+    suffixes = set()
+    with contextlib.suppress(OSError), os.scandir(path) as entries:
+        for entry in (each for each in entries if each.name[0] != "."):
+            suffix = entry.name.lower().rpartition(".")[2]
+            if entry.is_dir():
+                suffix = "txt" if in_labels and dataset_form(entry.path, alone) == "yolo" else "/"
+            if alone and suffix not in ("xml", "txt", "cache", "db", "ini", "json"):
+                return None
+            suffixes.add(suffix)
+    return "voc" if "xml" in suffixes else "yolo" if "txt" in suffixes and (in_labels or not alone) else None
+
+
 def _kind_of(path: str) -> str:
+    if os.path.exists(path) and dataset_form(path, alone=True):
+        return "annotations"
     if os.path.isdir(path):
         return "tree"
     if path.lower().endswith((".xlsx", ".xls", ".ods")) and os.path.isfile(path):
