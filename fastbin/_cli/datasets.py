@@ -6,6 +6,7 @@ import argparse
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,7 +33,7 @@ _COCO_PLACES = ("./val2017", "./coco/val2017", "/opt/npu/coco/val2017/")
 def _define(parser: Parser, jobs: Callable[[argparse.Namespace], list[Job]]) -> None:
     def run(args: argparse.Namespace) -> int:
         with tuned_process():
-            return run_jobs(jobs(args), args)
+            return run_jobs([replace(job, overwrite=bool(args.overwrite)) for job in jobs(args)], args)
 
     parser.set_defaults(run=run)
     add_adjusting_flags(parser, layout=False)

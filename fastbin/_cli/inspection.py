@@ -47,6 +47,7 @@ def define_show(parser: Parser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="PATH", help="a .bin or .npy tensor, or a folder of them")
     add = parser.group("Draw").add_argument
+    add("--overwrite", dest="replaces", action="store_true", help="replace a PNG that is not fastbin's")
     add("-o", "--output", type=Path, metavar="PNG", help="the picture to write; without it, only print")
     add_recipe_flags(parser, required=False)
     add = parser.group("Describe a foreign file").add_argument
@@ -119,9 +120,17 @@ def _show(args: argparse.Namespace) -> int:
 
     from fastbin._picture import grid, pictures, read_tensors, value_range
     from fastbin._recipe.recipe import Recipe
+    from fastbin._sources.membership import refuse_picture_in
+    from fastbin._store.recorded import find_record
+    from fastbin._system.guard import OutputFile
 
     if args.output and args.output.suffix.lower() != ".png":
         raise RefusedError(f"{args.output}: the picture is a PNG", "give a name that ends in .png")
+    picture = args.output and OutputFile(args.output, "tensor picture")
+    if picture:
+        record = find_record(args.file if args.file.is_dir() else args.file.parent)
+        refuse_picture_in([record.manifest.source] if record else [], args.output)
+        picture.check(args.replaces, [args.file, args.recipe])
     recipe = chosen_recipe(args)
     if args.scale is not None or args.zero_point or args.pixel_format:
         if recipe is None and not (args.pixel_format and args.shape):
@@ -138,8 +147,9 @@ def _show(args: argparse.Namespace) -> int:
             print(printable(f"{path}: {show_shape(tensor.shape)} {tensor.dtype}, values from {low:.6g} to {high:.6g}"))
         if len(drawn) == limit:
             break
-    if args.output:
-        Image.fromarray(grid(drawn)).save(args.output)
+    if picture:
+        with picture.writing() as partial:
+            Image.fromarray(grid(drawn)).save(partial, "PNG")
     if args.json:
         print(json.dumps({"ok": True, "images": len(drawn), "files": files}))
     return 0

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fastbin._base.errors import RefusedError
 from fastbin._base.text import printable, show_bytes, show_shape
 from fastbin._cli.arguments import Parser, keywords_from
 from fastbin._cli.device_notes import atc_note, clipping_note, device_keys, with_notes
@@ -38,11 +37,14 @@ def add_job_flags(parser: Parser, output: str, meaning: str, record: type[JobOpt
 
 
 def job_recipe(args: argparse.Namespace) -> Recipe:
+    from fastbin._system.guard import OutputFile
+
     recipe = chosen_recipe(args)
     assert recipe is not None
-    side_files = [os.path.realpath(path) for key in SIDE_FILES if (path := getattr(args, key))]
-    if (read := args.recipe or args.model) and os.path.realpath(read) in side_files:
-        raise RefusedError(f"{read} is the recipe, and would be written over", "give that file another name")
+    for path in filter(None, (getattr(args, key) for key in SIDE_FILES)):
+        # A model's folder has several files that make up its recipe.
+        read = [args.recipe, args.model, *(Path(args.model).glob("*config.json") if args.model else ())]
+        OutputFile(Path(path), "").check(overwrite=True, inputs=read)
     return adjusted(recipe, args)
 
 

@@ -16,12 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from fastbin._base.errors import FastbinError, RefusedError, missing_extra
+from fastbin._base.user_code import code_digest
 from fastbin._convert.job import Job
 from fastbin._convert.plan import Plan
 from fastbin._convert.timings import Clipping
 from fastbin._convert.workers import make_files
 from fastbin._options.convert import WriteOptions
-from fastbin._recipe.recipe import Recipe, libraries_of, tensor_bytes
+from fastbin._recipe.recipe import Recipe, function_of, libraries_of, tensor_bytes
 from fastbin._store.manifest import installed_libraries
 from fastbin._system.machine import usable_cpus
 from fastbin._system.process import keep_freed_memory
@@ -47,6 +48,11 @@ def _objection(recipe: Recipe, wanted: dict[str, str], source: str) -> str:
         f"{key} {own.get(key)} instead of {wanted[key]}" for key in wanted if own.get(key) != wanted[key]
     ]:
         return f"has {', '.join(differences)}, which would change the bytes; install the same versions there"
+    if (function := function_of(recipe)) and function.code and code_digest(function.name) != function.code:
+        return (
+            f"holds other code of {function.name}, as a worker keeps a module once it has loaded it; "
+            "restart the workers, and check that they see the same files"
+        )
     return "" if os.path.exists(source) else f"cannot see {source}; mount it at the same path there"
 
 

@@ -16,7 +16,7 @@ from fastbin._base.errors import FastbinError, explained, fix_for
 from fastbin._convert import preflight, space
 from fastbin._convert.job import Job, Report
 from fastbin._convert.outcome import Outcome, conclude
-from fastbin._convert.ownership import FolderState, claim, folder_state
+from fastbin._convert.ownership import FolderState, claim, folder_state, refuse_foreign
 from fastbin._convert.plan import Plan, Selection
 from fastbin._convert.resume import inventory_of
 from fastbin._convert.timings import Bottleneck, Clipping, clipped_share
@@ -62,6 +62,8 @@ def prepare(job: Job, options: WriteOptions) -> Conversion:
         pending = selection.lacking(state.current.held, anew=options.overwrite)
         pending = job.reader.in_reading_order(pending, job.packing.per_file)
         needed = space.needed_bytes(job, pending, selection.images_in(pending), precise=options.dry_run)
+        if not options.overwrite:
+            refuse_foreign(job, inventory, pending, selection.samples)
         replaced = inventory.places.keys() & map(job.files.__getitem__, pending)
         replaced |= set() if state.same_job else inventory.places.keys() & inventory.history.names
         space.check_space(job, len(pending), selection.images_in(pending), needed, replaced)
@@ -93,7 +95,9 @@ def execute(run: Conversion) -> Report:
         stack.enter_context(explaining(job))  # Again, to see a full disk before the workspace is cleared.
         journal.add_all(run.state.current.renewals)
         if selection.cut:  # Another run may have completed that batch in the meantime.
-            now = folder_state(job, run.manifest, inventory_of(job), options.overwrite, selection.neighbours)
+            now = folder_state(
+                job, run.manifest, inventory_of(job, journal.began), options.overwrite, selection.neighbours
+            )
             pending = selection.lacking(now.current.held, anew=options.overwrite)
             run = run._replace(pending=job.reader.in_reading_order(pending, job.packing.per_file))
         errors: dict[int, str] = {}
@@ -109,12 +113,12 @@ def execute(run: Conversion) -> Report:
             workers = options.workers or usable_cpus()
             writer, bottleneck = make_files(plan, workspace, journal, options.writer, workers, errors, tick, clipping)
         # Other machines trust only flushed files, and a shard's neighbours are on other machines.
-        if options.sync or options.shard:
+        if (options.sync or options.shard) and not journal.is_empty:
             journal.flush()
         with sharing.exclusive(job.folder):
-            outcome = conclude(job, selection, journal, errors, options.sync)
+            outcome = conclude(job, selection, journal, errors)
         if options.sync:
-            journal.sync()
+            journal.seal()
     report = _report(run, outcome._replace(removed=removed + outcome.removed), writer, bottleneck, began)
     return replace(report, clipped_share=clipped_share(clipping))
 
@@ -153,8 +157,7 @@ def _ticker(
         if time.monotonic() > checkpoint:
             checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
             sharing.show_life(workspace)
-            with contextlib.suppress(BlockingIOError):  # No process can start now; the next checkpoint may do.
-                journal.start_flush()
+            journal.start_flush()
         progress(done)
 
     return tick

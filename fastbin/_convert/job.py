@@ -29,6 +29,8 @@ class Job:
     output: str  # As the user typed it.
     packing: Packing
     sidecars: tuple[Sidecar, ...] = ()
+    overwrite: bool = False  # Whether its side files may replace files that are not fastbin's.
+    other_inputs: tuple[str, ...] = ()  # What the call reads beside the source, such as a model.
 
     @functools.cached_property
     def folder(self) -> Path:
@@ -44,7 +46,7 @@ class Job:
         return file_names(self.reader, self.packing)
 
     def journal(self) -> Journal:
-        return Journal(self.folder, *filter(None, [self.label_folder]))
+        return Journal(self.folder, *filter(None, [self.label_folder]), before_renaming=True)
 
 
 def check_batchable(recipe: Recipe, batch_size: int | None) -> None:
@@ -80,8 +82,9 @@ def job_of(source: PathLike | Iterable[PathLike], output: PathLike, recipe: Reci
 def make_job(reader: Reader, recipe: Recipe, output: PathLike, options: JobOptions) -> Job:
     batch_size = options.batch_size
     names = options.names or ("index" if batch_size else "stem")
-    if is_tiled(recipe) and names in ("stem", "path") and not batch_size:
-        names = f"{{{names}}}_{{tile}}"
+    parts = ["{box}"] * ("boxes" in reader.source.options) + ["{tile}"] * is_tiled(recipe)
+    if parts and names in ("stem", "path") and not batch_size:
+        names = "_".join([f"{{{names}}}", *parts])
     packing = Packing(
         batch_size=batch_size,
         last_batch=options.last_batch,
@@ -90,7 +93,10 @@ def make_job(reader: Reader, recipe: Recipe, output: PathLike, options: JobOptio
         batch_axis=options.batch_axis and not batch_size,
     )
     wanted = asked_sidecars(recipe, options)
-    return Job(*fitted(reader, recipe, batch_size), checks.path("output", output), packing, wanted)
+    model = getattr(options, "model", None)
+    inputs = (os.fspath(model),) if isinstance(model, str | os.PathLike) else ()
+    overwrite = getattr(options, "overwrite", False)
+    return Job(*fitted(reader, recipe, batch_size), checks.path("output", output), packing, wanted, overwrite, inputs)
 
 
 class Failure(NamedTuple):

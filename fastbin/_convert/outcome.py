@@ -15,7 +15,6 @@ from fastbin._store.journal import Journal
 from fastbin._store.manifest import read_manifest
 from fastbin._store.naming import tensor_names
 from fastbin._store.sidecars import Contents
-from fastbin._system.files import write_atomically
 
 _log = logging.getLogger("fastbin")
 
@@ -27,10 +26,10 @@ class Outcome(NamedTuple):
     removed: int = 0
 
 
-def conclude(job: Job, selection: Selection, journal: Journal, errors: dict[int, str], sync: bool) -> Outcome:
+def conclude(job: Job, selection: Selection, journal: Journal, errors: dict[int, str]) -> Outcome:
     """Call it while the folder is held exclusively."""
     job.reader.check()
-    inventory = inventory_of(job)
+    inventory = inventory_of(job, journal.began)
     current = current_files(job, inventory, selection.neighbours)
     journal.add_all(current.renewals)
     lacking, failures = _failures(job, selection.lacking(current.held), errors)
@@ -57,7 +56,7 @@ def conclude(job: Job, selection: Selection, journal: Journal, errors: dict[int,
         job.output, job.recipe, job.packing, job.reader, job.files, current.held, current.sizes, selection.samples
     )
     for sidecar in job.sidecars:
-        write_atomically(sidecar.path, sidecar.content(contents), sync)
+        sidecar.write(contents)
     written = {sidecar.path.resolve() for sidecar in job.sidecars}
     for path, note in side_notes.noted(manifest, job.folder) if manifest else ():
         if path not in written and os.access(path, os.R_OK) and (problem := side_notes.staleness(path, note, contents)):

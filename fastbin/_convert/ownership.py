@@ -9,12 +9,15 @@ import numpy as np
 from fastbin._base.columns import positions
 from fastbin._base.errors import RefusedError
 from fastbin._convert.job import Job
+from fastbin._convert.recheck import tensors_agree
 from fastbin._convert.resume import Current, current_files, inventory_of
-from fastbin._store import sharing, side_notes
+from fastbin._store import label_files, sharing, side_notes
 from fastbin._store.inventory import Inventory
 from fastbin._store.manifest import DamagedManifestError, Manifest, read_manifest, write_manifest
+from fastbin._store.naming import tensor_names
 from fastbin._store.recorded import listing_notes
 from fastbin._system.files import is_stream, make_folder
+from fastbin._system.guard import OutputFile
 
 
 class FolderState(NamedTuple):
@@ -146,3 +149,29 @@ def remove_tensors(job: Job, names: list[str]) -> None:
         # The label first: only the tensor's record shows that both are fastbin's.
         for place in filter(None, (job.label_folder, job.folder)):
             (place / name).unlink(missing_ok=True)
+
+
+def refuse_foreign(job: Job, inventory: Inventory, pending: list[int], samples: int) -> None:
+    """A file that no record shows to be fastbin's is replaced only if it holds nothing but the job's own bytes."""
+    places = positions([job.files[file] for file in pending], inventory.places)
+    unrecorded = [
+        file for file, at in zip(pending, places.tolist(), strict=True) if at >= 0 and inventory.records[at] < 0
+    ]
+    unrecorded = [file for file in unrecorded if (job.folder / job.files[file]).is_file()]
+    counts = job.packing.member_counts(np.array(unrecorded, np.int64), samples).tolist()
+    checked = zip(unrecorded, tensors_agree(job, unrecorded, counts, damaged=True) if unrecorded else (), strict=True)
+    foreign = next((job.folder / job.files[file] for file, agrees in checked if not agrees), None)
+    if job.label_folder and not foreign:
+        known = set(inventory.history.names)
+        there = set(tensor_names(job.label_folder)) - known
+        held = np.zeros(len(job.files), np.int64)
+        files = np.array([file for file in pending if job.files[file] in there], np.int64)
+        held[files] = job.packing.member_counts(files, samples)
+        wrong = label_files.wrong(job.label_folder, job.files, job.reader.labels or [], job.packing, held)
+        paths = (job.label_folder / job.files[file] for file in wrong)
+        foreign = next((path for path in paths if not OutputFile(path, "labels").is_own()), None)
+    if foreign:
+        raise RefusedError(
+            f"{foreign} was not written by fastbin, and differs from the file that would replace it",
+            "choose another folder, or add --overwrite to replace such files",
+        )

@@ -8,6 +8,7 @@ from pathlib import Path
 from fastbin._base.errors import RefusedError
 from fastbin._base.limits import MAX_TENSOR_BYTES
 from fastbin._convert.job import Job
+from fastbin._convert.recheck import says_nothing_new
 from fastbin._recipe.masks import looks_meant_for_masks
 from fastbin._recipe.recipe import pipeline_of, tensor_bytes, traps
 from fastbin._sources.places import IMAGE_SUFFIXES
@@ -15,8 +16,8 @@ from fastbin._store.consumers import name_warnings
 from fastbin._store.manifest import HIDDEN
 from fastbin._store.naming import is_tensor_name
 from fastbin._store.recorded import RESULTS_FILE
-from fastbin._store.sidecars import LABELLED
-from fastbin._system.files import existing_parent
+from fastbin._store.sidecars import LABELLED, Sidecar
+from fastbin._system.files import existing_parent, is_stream
 
 _LOOKED_AT = 32
 
@@ -88,16 +89,41 @@ def _check_sidecars(job: Job) -> None:
         taken.add(path)
         if os.path.isfile(path) or not os.path.exists(sidecar.path):
             _check_writable(Path(path).parent)
+        if sidecar.kind in LABELLED and job.reader.labels:
+            _check_labels(job, sidecar)
         if sidecar.kind in LABELLED and job.reader.labels is None:
             cause = "the source has no labels; give class folders, a list with labels, or --labels FILE"
             raise RefusedError(f"{sidecar.path} cannot be written: {job.reader.label_problem or cause}")
         if sidecar.kind not in ("geometry", "aipp") and _breaks_line(job.output + "".join(job.files)):
             name = next(filter(_breaks_line, (job.output, *job.files)))
             raise RefusedError(f"{name!r} holds a line break, which {sidecar.path} cannot", "rename it")
+        _check_replaceable(job, sidecar)
+
+
+def _check_labels(job: Job, sidecar: Sidecar) -> None:
+    texts = (label for label in set(job.reader.labels or ()) if isinstance(label, str))
+    for label in sorted(texts):
+        if _breaks_line(label):
+            raise RefusedError(
+                f"the label {label!r} holds a line break, which {sidecar.path} cannot",
+                "correct it, or number the labels with --classes FILE",
+            )
+        if job.packing.per_file > 1 and len(label.split()) != 1:
+            raise RefusedError(
+                f"the label {label!r} is not one word, and {sidecar.path} separates a batch's labels by spaces",
+                "number the labels with --classes FILE, or leave out --batch-size",
+            )
+
+
+def _check_replaceable(job: Job, sidecar: Sidecar) -> None:
+    sidecar.file.check(overwrite=True, inputs=[*job.reader.source.inputs, *job.other_inputs])
+    replaces_another = sidecar.path.is_file() and not is_stream(sidecar.path) and not sidecar.file.is_own()
+    if replaces_another and not job.overwrite and not says_nothing_new(job, sidecar):
+        sidecar.file.check(overwrite=False)
 
 
 def _breaks_line(text: str) -> bool:
-    return "\n" in text or "\r" in text
+    return len(f"{text}.".splitlines()) > 1
 
 
 def _lost_ids(job: Job) -> Iterator[str]:

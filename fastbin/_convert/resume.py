@@ -6,6 +6,7 @@ import numpy as np
 
 from fastbin._base.columns import objects, positions
 from fastbin._convert.job import Job
+from fastbin._convert.recheck import tensors_agree
 from fastbin._kernels.files import stat_all
 from fastbin._store import label_files
 from fastbin._store.changes import Evidence, changed
@@ -25,8 +26,8 @@ class Current(NamedTuple):
         return cls(np.zeros(len(job.files), np.int64), np.zeros((len(job.reader.names), 2), np.int64), [], False)
 
 
-def inventory_of(job: Job) -> Inventory:
-    return Inventory(job.folder, stat_all)
+def inventory_of(job: Job, running_since: int | None = None) -> Inventory:
+    return Inventory(job.folder, stat_all, running_since)
 
 
 def current_files(job: Job, inventory: Inventory, unread: np.ndarray | None = None) -> Current:
@@ -45,7 +46,8 @@ def current_files(job: Job, inventory: Inventory, unread: np.ndarray | None = No
     places = places[files]
     records = records[files]
     counts = counts[files]
-    readable = inventory.has_digest(places) & (True if unread is None else ~unread[files])
+    wanted = True if unread is None else ~unread[files]
+    readable = inventory.has_digest(places) & wanted
 
     # By image: each one's index in the source, its row in the history, and its entry in `files`.
     images = packing.images(files, counts)
@@ -57,6 +59,14 @@ def current_files(job: Job, inventory: Inventory, unread: np.ndarray | None = No
     labels = objects(reader.labels or [None] * len(reader.names))[images]
     stale = changed(then, now, readable[owners])
     restamped = (then.stamps != now.stamps).any(axis=1)
+    # The first release's records have no digests, so only making a file's tensors again can verify it.
+    sure = inventory.stamped[places] & history.trusted[records]
+    sure[owners[restamped & ~inventory.has_digest(places)[owners]]] = False
+    remade = ~sure & ~inventory.has_digest(places) & inventory.sized[places] & wanted
+    remade[owners[then.names != now.names]] = False
+    if remade.any():
+        remade[remade] = list(tensors_agree(job, files[remade].tolist(), counts[remade].tolist()))
+        stale[remade[owners]] = False
     same_images = len(files) == (inventory.records >= 0).sum() and not stale.any()
     # A label is no part of a lone image's tensor, so a new one needs only a new record.
     relabelled = history.images["labels"][rows] != labels
@@ -65,8 +75,8 @@ def current_files(job: Job, inventory: Inventory, unread: np.ndarray | None = No
 
     right = inventory.sized[places]
     right[owners[stale]] = False
-    unverified = right & ~(inventory.stamped[places] & history.trusted[records])
-    right[unverified] = False
+    unverified = right & ~sure
+    right[unverified & ~remade] = False
     right[unverified & readable] = inventory.digests_agree(places[unverified & readable])
     held[files[right]] = counts[right]
     if job.label_folder:

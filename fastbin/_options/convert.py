@@ -1,6 +1,6 @@
 """The options of `convert` and `mount`."""
 
-from argparse import ArgumentTypeError
+from argparse import ArgumentTypeError, BooleanOptionalAction
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,8 +68,15 @@ class WriteOptions(WorkOptions):
     shard: tuple[int, int] | None = option(_SHARD, "only share I of N, counted from 0")
     scheduler: str | None = option(_SCHEDULER, "run on this Dask cluster")
     writer: str = option(TEXT, "auto (the default), direct, mmap or write; all give the same bytes", default="auto")
-    overwrite: bool = option(SWITCH, "convert anew, even if the folder holds a different job", default=False)
-    sync: bool = option(SWITCH, "make all output durable before exit 0", default=False)
+    overwrite: bool = option(
+        SWITCH, "convert anew, and replace another job's tensors or files that are not fastbin's", default=False
+    )
+    sync: bool = option(
+        SWITCH,
+        "make all output durable before exit 0, which is the default",
+        default=True,
+        action=BooleanOptionalAction,
+    )
     dry_run: bool = option(SWITCH, "print count, shape and space; write nothing", default=False)
 
 
@@ -86,6 +93,7 @@ class ConvertOptions(JobOptions, WriteOptions):
 @dataclass(frozen=True, kw_only=True)
 class _MountMemory(WorkOptions):
     memory: int | None = option(SIZE, "for tensors (default: 128M, or what the workers need)")
+    overwrite: bool = option(SWITCH, "let the text files replace files that are not fastbin's", default=False)
 
 
 @dataclass(frozen=True, kw_only=True)

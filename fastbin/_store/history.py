@@ -16,7 +16,6 @@ from fastbin._system import machine
 from fastbin._system.files import write_atomically
 
 _MANY_JOURNALS = 16
-_ENDINGS = ("flushed", "failed")  # Of a flush.
 # The columns of numbers, with how many each has for a file or an image.
 _PER_FILE = dict.fromkeys(("bytes", "mtimes", "counts", "ctimes", "row_bytes", "tensor_bytes"), 1)
 _PER_IMAGE = {"stamps": 3, "sizes": 2, "source_digests": 1, "digests": 1}
@@ -26,9 +25,12 @@ _OPTIONAL = ("ctimes", "row_bytes", "tensor_bytes", "source_digests", "digests")
 class History:
     """A record is a row of the columns per file. Damaged lines are skipped: their tensors are made again."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, running_since: int | None = None) -> None:
+        """`running_since` is the clock at which the asking run began. It would have noticed a lost disk."""
+        self._running_since = running_since
         self._paths = _journals(folder / HIDDEN / "journal")
-        self._flushes: dict[tuple[str, str], int] = {}  # For a boot and a kind of ending, the latest such flush.
+        self._flushes: dict[str, dict[int, int]] = {}  # By boot: the spans of clocks that are durable.
+        self._failures: dict[str, int] = {}  # By boot: the latest flush that failed.
         self._origins: list[tuple[str, int]] = []  # The boot and clock of each line.
         lists: dict[str, Any] = {"names": [], "sources": [], "labels": []}
         lists |= {key: array("q") for key in (*_PER_FILE, *_PER_IMAGE, "lines")}
@@ -44,17 +46,23 @@ class History:
         self._starts = self.files["counts"].cumsum() - self.files["counts"]
 
     def _is_trusted(self, boot: str, clock: int) -> bool:
-        """Whether neither a power cut nor a failed write-back can have come between the record and its files."""
-        flushed, failed = (clock < self._flushes.get((boot, ending), 0) for ending in _ENDINGS)
-        return not failed and (flushed or boot == machine.this_boot())
+        """Whether neither a lost disk nor a failed write-back can have come between the record and its files."""
+        if clock < self._failures.get(boot, 0):
+            return False
+        if self._running_since is not None and boot == machine.this_boot() and clock >= self._running_since:
+            return True
+        return any(since <= clock < until for since, until in self._flushes.get(boot, {}).items())
 
     def _read_into(self, lists: dict[str, Any]) -> None:
         places: dict[tuple[str, int], range] = {}
         for table in self._tables():
             try:
-                if ending := next((key for key in _ENDINGS if key in table), None):
-                    flush = table["boot"], ending
-                    self._flushes[flush] = max(self._flushes.get(flush, 0), int(table[ending]))
+                if "flushed" in table:
+                    durable, since = self._flushes.setdefault(table["boot"], {}), int(table.get("since", 0))
+                    durable[since] = max(durable.get(since, 0), int(table["flushed"]))
+                    continue
+                if "failed" in table:
+                    self._failures[table["boot"]] = max(self._failures.get(table["boot"], 0), int(table["failed"]))
                     continue
                 origin = str(table["boot"]), int(table["clock"])
                 if "names" not in table:
@@ -62,7 +70,7 @@ class History:
                         lists["ctimes"][place.start : place.stop] = array("q", table["ctimes"])
                     continue
                 columns = _checked_columns(table)
-            except (ValueError, LookupError, TypeError, OverflowError):
+            except (ValueError, LookupError, TypeError, OverflowError, AttributeError):
                 continue
             places[origin] = range(len(lists["names"]), len(lists["names"]) + len(columns["names"]))
             columns["lines"] = array("q", [len(self._origins)]) * len(columns["names"])
@@ -105,8 +113,13 @@ class History:
         if len(self._paths) <= _MANY_JOURNALS and len(self.names) <= 2 * len(live):
             return
         tables = list(self.tables_of(live))
-        boots = {table["boot"] for table in tables}
-        flushes = [{"boot": boot, ending: at} for (boot, ending), at in self._flushes.items() if boot in boots]
+        flushes = []
+        for boot in sorted({table["boot"] for table in tables}):
+            clocks = [table["clock"] for table in tables if table["boot"] == boot]
+            for since, until in self._flushes.get(boot, {}).items():
+                if any(since <= clock < until for clock in clocks):
+                    flushes.append({"boot": boot, "since": since, "flushed": until})
+            flushes += [{"boot": boot, "failed": self._failures[boot]}] if boot in self._failures else []
         write_atomically(self._paths[-1], b"".join(map(line_of, flushes + tables)), sync=True)
         for path in self._paths[:-1]:
             path.unlink(missing_ok=True)

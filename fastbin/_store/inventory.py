@@ -30,13 +30,13 @@ def _stat_anywhere(folder: Path, names: list[str]) -> np.ndarray:
 class Inventory:
     """Arrays have an entry for each of `names`; its number there is the file's place."""
 
-    def __init__(self, folder: Path, stat: Stat = _stat_anywhere) -> None:
+    def __init__(self, folder: Path, stat: Stat = _stat_anywhere, running_since: int | None = None) -> None:
         self.folder = folder
         self.names = tensor_names(folder)
         self.places = dict(zip(self.names, itertools.count()))
         self.status = stat(folder, self.names) if self.names else _stat_anywhere(folder, [])
         # Read second: a run beside ours records a file before it appears.
-        self.history = history = History(folder)
+        self.history = history = History(folder, running_since)
         places = positions(history.names, self.places)
         records = (places >= 0).nonzero()[0]
         places, found, files = places[records], self.status[places[records]], history.files

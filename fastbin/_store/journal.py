@@ -23,7 +23,10 @@ def line_of(table: dict[str, Any]) -> bytes:
 
 
 class Journal:
-    def __init__(self, folder: Path, *also_flushed: Path) -> None:
+    def __init__(self, folder: Path, *also_flushed: Path, before_renaming: bool = False) -> None:
+        """With `before_renaming`, a file may be recorded while it still lies among a run's partial files."""
+        self.began = machine.nanoseconds_since_boot()
+        self._before_renaming = before_renaming
         self._folders = (folder, *also_flushed)
         self._flushed_until = 0
         self._path = folder / HIDDEN / "journal" / f"{time.time_ns():020}-{os.urandom(4).hex()}.jsonl"
@@ -55,19 +58,35 @@ class Journal:
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(self._path)) from None
 
+    def _new_flush(self) -> Flush:
+        hidden = self._folders[0] / HIDDEN
+        # Partial files come first: one that is renamed meanwhile is then found under its name.
+        partial = sorted(hidden.glob("run_*")) if self._before_renaming else []
+        records = [each for each in (hidden / "journal", hidden / "finished") if each.is_dir()]
+        return Flush([*partial, *self._folders, *records], [hidden], self._flushed_until)
+
+    def seal(self) -> None:
+        """After a flush, makes the lines durable that were added since, and the record's other small files."""
+        hidden = self._folders[0] / HIDDEN
+        self._wait_for(Flush([hidden / "journal"], [hidden], self._flushed_until))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._path.exists()
+
     def start_flush(self) -> None:
         if self._flushing is None:
             began = machine.nanoseconds_since_boot()
-            self._flushing = Flush(self._folders, self._flushed_until), began
+            self._flushing = self._new_flush(), began
 
     def note_flush(self, wait: bool = False) -> None:
-        """Vouches for all that was recorded before the flush began, once it has ended."""
+        """Vouches for all that was recorded from this run's start until the flush began, once it has ended."""
         if self._flushing and (wait or self._flushing[0].done()):
             flush, began = self._flushing
             self._wait_for(flush)
             self._flushing = None
             self._flushed_until = flush.began
-            self._append(line_of({"boot": machine.this_boot(), "flushed": began}))
+            self._append(line_of({"boot": machine.this_boot(), "since": self.began, "flushed": began}))
 
     def flush(self) -> None:
         self.note_flush(wait=True)
@@ -76,7 +95,7 @@ class Journal:
 
     def sync(self) -> None:
         """Makes the folder durable without adding a line, which would not be."""
-        self._wait_for(Flush(self._folders, self._flushed_until))
+        self._wait_for(self._new_flush())
 
     def _wait_for(self, flush: Flush) -> None:
         try:

@@ -19,7 +19,7 @@ from fastbin._sources import Reader
 from fastbin._sources.sample import Sample
 from fastbin._steps.geometry import fixed_size
 from fastbin._store.naming import Packing
-from fastbin._system.files import is_stream
+from fastbin._system.guard import OutputFile
 
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
@@ -71,6 +71,13 @@ class Sidecar:
 
     def content(self, contents: Contents) -> bytes:
         return os.fsencode("\n".join([*LINES[self.kind](contents), ""]))
+
+    @property
+    def file(self) -> OutputFile:
+        return OutputFile(self.path, self.kind)
+
+    def write(self, contents: Contents) -> None:
+        self.file.write(self.content(contents))
 
 
 def info(contents: Contents) -> Iterator[str]:
@@ -146,7 +153,7 @@ def asked_sidecars(recipe: Recipe, options: SideFileOptions) -> tuple[Sidecar, .
     if options.geometry_file is not None and function_of(recipe):
         raise RefusedError("only the function knows where it puts the image", "leave out --geometry-file")
     if options.aipp_config is not None:
-        _check_aipp(recipe, Path(options.aipp_config))
+        list(aipp_lines(recipe))  # Refuses a recipe that a device cannot finish.
     asked = {
         "info": options.info_file,
         "batch_labels" if options.labels_only else "named_labels": options.label_file,
@@ -155,13 +162,3 @@ def asked_sidecars(recipe: Recipe, options: SideFileOptions) -> tuple[Sidecar, .
         "aipp": options.aipp_config,
     }
     return tuple(Sidecar(Path(path), kind) for kind, path in asked.items() if path is not None)
-
-
-def _check_aipp(recipe: Recipe, path: Path) -> None:
-    """The flag is easily taken for one that reads the file."""
-    opening = "".join(f"{line}\n" for line in list(aipp_lines(recipe))[:2]).encode()
-    if path.is_file() and not is_stream(path):
-        with open(path, "rb") as file:
-            found = file.read(len(opening))
-        if any(found) and found != opening:
-            raise RefusedError(f"{path} is not fastbin's, and --aipp-config would write over it", "give a new name")

@@ -6,6 +6,7 @@ A file gets a mark with its kind and the digest of its content, so one that was 
 import contextlib
 import hashlib
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,20 +32,23 @@ class OutputFile:
             raise RefusedError(f"{self.path} is a folder", "give a file's name")
         if is_stream(self.path) or not self.path.exists():
             return
-        if any(each and os.path.exists(each) and self.path.samefile(each) for each in inputs):
+        code = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        read = [*inputs, *(code if self.path.suffix == ".py" else ())]
+        if any(each and os.path.exists(each) and self.path.samefile(each) for each in read):
             raise RefusedError(
                 f"{self.path} is an input of this call, and would be lost", "give the output another name"
             )
         if not overwrite and not self.is_own():
             raise RefusedError(
                 f"{self.path} is there already, and is not a file of this kind as fastbin wrote it",
-                "give another name, or add --overwrite to replace it",
+                "give another name, delete it, or add --overwrite to replace it",
             )
 
     def is_own(self) -> bool:
         path = self.path.resolve()
-        if not path.stat().st_size:
-            return True
+        with open(path, "rb") as file:
+            if not any(file.read(_BLOCK_BYTES).strip(b"\0") for _ in range(0, path.stat().st_size, _BLOCK_BYTES)):
+                return True  # Empty, or what a power cut left.
         marks = []
         with contextlib.suppress(OSError, AttributeError):
             marks.append(os.getxattr(path, _ATTRIBUTE))

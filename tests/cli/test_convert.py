@@ -203,8 +203,8 @@ def test_a_linked_class_that_is_gone_is_refused(cli, tree):
 def test_a_text_file_never_replaces_an_input_or_a_tensor(cli, tree, target):
     Path("r.toml").write_text(fastbin.dump_recipe(BIT))
     Path("data").write_bytes(b"\1\0\2")
-    result = cli("convert in out --recipe r.toml --names index --list-file", target)
-    assert result.code == 2 and "give that file another name" in result.err
+    result = cli("convert in out --recipe r.toml --names index --overwrite --list-file", target)
+    assert result.code == 2 and "name" in result.err and not Path("out").exists()
 
 
 def test_a_mistyped_first_row_keeps_its_place(cli):

@@ -10,7 +10,6 @@ import pytest
 
 import fastbin
 from fastbin._store.recorded import open_record
-from fastbin._system import machine
 from tests.support import cifar_batch, identities, images, save, tensors
 
 CONVERT = "convert in out --preset bit --size 16"
@@ -127,7 +126,7 @@ def test_another_source_with_the_same_names_sizes_and_times_is_a_different_job(c
     assert result.code == 2 and "the source was" in result.err
 
 
-def test_what_a_power_cut_spoiled_is_refused_by_readers_and_made_again(cli, paths, monkeypatch):
+def test_what_a_power_cut_spoiled_is_refused_by_readers_and_made_again(cli, paths):
     cli(CONVERT)
     wanted = tensors("out")
     # As after a power cut, the content changes and the recorded times still fit.
@@ -137,8 +136,6 @@ def test_what_a_power_cut_spoiled_is_refused_by_readers_and_made_again(cli, path
     for line in (line for line in lines if "names" in line):
         line["ctimes"] = [os.stat(f"out/{name}").st_ctime_ns for name in line["names"]]
     journal.write_text("".join(json.dumps(line) + "\n" for line in lines if "names" in line))
-    open_record("out").checked_names(None, False)
-    monkeypatch.setattr(machine, "this_boot", lambda: "next boot")
     with pytest.raises(fastbin.RefusedError, match=r"002\.bin was changed"):
         open_record("out").checked_names(None, False)
     assert converted(cli, CONVERT) == 1 and tensors("out") == wanted

@@ -58,7 +58,8 @@ def test_own_tensors_go_with_their_image_and_foreign_ones_stay(cli, paths):
     Path("out").mkdir()
     for name in ("000.bin", "theirs.bin"):
         Path("out", name).write_bytes(b"old")
-    cli(CONVERT)
+    assert "000.bin was not written by fastbin" in cli(CONVERT).err and tensors("out")["000.bin"] == b"old"
+    cli(CONVERT, "--overwrite")
     paths[1].unlink()
     paths[2].write_bytes(b"")
     result = cli(CONVERT, "--json")
@@ -163,18 +164,26 @@ def test_a_source_that_is_gone_removes_nothing(cli, paths):
     assert cli(CONVERT).code == 2 and len(tensors("out")) == 8
 
 
-@pytest.mark.parametrize(("flags", "trusted"), [("", False), ("--sync", True), ("--shard 0/1", True)])
-def test_after_a_reboot_only_flushed_files_are_trusted_unread(cli, paths, reread, monkeypatch, flags, trusted):
+@pytest.mark.parametrize(("flags", "trusted"), [("--no-sync", False), ("", True), ("--no-sync --shard 0/1", True)])
+def test_only_flushed_files_are_trusted_unread(cli, paths, reread, flags, trusted):
     cli(CONVERT, flags)
-    monkeypatch.setattr(machine, "this_boot", lambda: "next boot")
+    assert reread == []
     assert (rewritten(cli, CONVERT), len(reread)) == ([], 0 if trusted else 8)
+
+
+def test_a_flush_vouches_for_no_earlier_run(cli, paths, reread):
+    cli(CONVERT, "--no-sync")
+    paths[1].write_bytes(paths[0].read_bytes())
+    cli(CONVERT, "--shard 1/2")
+    reread.clear()
+    assert rewritten(cli, CONVERT) == [] and sorted(reread) == [f"00{number}.bin" for number in (0, 2, 4, 6)]
 
 
 def test_a_long_run_flushes_as_it_goes(cli, paths, reread, monkeypatch):
     monkeypatch.setattr(run, "_CHECKPOINT_SECONDS", -1)
     note_flush, start_flush = journal.Journal.note_flush, journal.Journal.start_flush
     monkeypatch.setattr(journal.Journal, "start_flush", lambda self: (start_flush(self), note_flush(self, wait=True)))
-    cli(CONVERT)
+    cli(CONVERT, "--no-sync")
     monkeypatch.setattr(machine, "this_boot", lambda: "next boot")
     assert rewritten(cli, CONVERT) == [] == reread
 

@@ -45,11 +45,11 @@ def test_sync_reaches_a_fuse_daemon(cli, cloud):
     assert cli(CONVERT, "--sync").code == 0
     synced = Path("synced").read_text().split()
     assert {f"/out/00{n}.bin" for n in range(4)} | {"/out/.fastbin/manifest.json"} <= set(synced)
-    assert synced[-1].endswith(".jsonl") and any(path.startswith("/.info") for path in synced)
+    assert any(path.endswith(".jsonl") for path in synced) and any(path.startswith("/.info") for path in synced)
 
 
 def test_a_failed_sync_vouches_for_nothing(cli, cloud):
-    assert cli(CONVERT).code == 0
+    assert cli(CONVERT, "--no-sync").code == 0
     wanted = tensors("store/out")
     Path("failing").touch()
     result = cli(CONVERT, "--sync")
@@ -140,3 +140,15 @@ def test_an_image_that_a_file_server_has_leased_is_waited_for(here):
         assert finish(holder)[0] == 0
     finally:
         holder.send_signal(signal.SIGKILL)
+
+
+@pytest.mark.parametrize(("unwritten", "one_call"), [(0, True), (10**9, False)])
+def test_a_flush_leaves_other_programs_data_alone(here, monkeypatch, unwritten, one_call):
+    paths = {str(path) for path in images(here / "out", 3)}
+    synced, whole = set(), []
+    monkeypatch.setattr(flushing, "_unwritten_bytes", lambda: unwritten)
+    monkeypatch.setattr(flushing, "_syncfs_is_enough", lambda _: True)
+    monkeypatch.setattr(flushing, "_syncfs", whole.append)
+    monkeypatch.setattr(flushing, "sync_path", synced.add)
+    flushing.Flush([here / "out"]).wait()
+    assert (whole, synced) == (([here / "out"], set()) if one_call else ([], paths | {str(here / "out"), str(here)}))

@@ -181,7 +181,7 @@ def test_the_atc_flag_is_printed_and_the_file_verified(cli):
 def test_a_users_own_aipp_file_is_not_written_over(cli):
     images("in", 1)
     Path("mine.cfg").write_text(own := "aipp_op{\n  aipp_mode : static\n}\n")
-    assert "give a new name" in cli(f"convert in out {SMALL} --aipp-config mine.cfg").err
+    assert "give another name" in cli(f"convert in out {SMALL} --aipp-config mine.cfg").err
     assert Path("mine.cfg").read_text() == own
 
 

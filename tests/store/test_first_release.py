@@ -54,6 +54,13 @@ def test_its_folder_resumes(cli, in_place):
     assert tensors("out") == tensors(STORED / "out")
 
 
+def test_a_copy_of_its_folder_resumes_with_only_a_spoiled_file_made_again(cli, folder):
+    before = identities("out")
+    assert "3 already there" in cli(CONVERT).out and identities("out") == before
+    Path("out/1.bin").write_bytes(bytes(24))
+    assert "converted 1 of 3" in cli(CONVERT).out and tensors("out") == tensors(STORED / "out")
+
+
 def test_its_tensors_are_removed_from_a_copy_for_another_job(cli, folder):
     assert cli("convert in out --preset bit --overwrite --names path").code == 0
     assert list(tensors("out")) == ["cat_0.bin", "cat_1.bin", "cat_2.bin"]
