@@ -16,11 +16,14 @@ from fastbin._cli.messages import ProgressBar, say
 from fastbin._options.source import SourceOptions
 from fastbin._options.values import positive, shape
 from fastbin._steps.spec import DTYPES
+from fastbin._system.files import is_stream
+from fastbin._system.guard import OutputFile
 from fastbin._system.process import tuned_process
 
 if TYPE_CHECKING:
     from fastbin._recover.pairing import Pairing
     from fastbin._recover.recovery import Recovery
+    from fastbin._sources import Source
 
 _SHOWN_PROBLEMS = 5
 _INEXACT = "# INEXACT: the nearest recipe that `fastbin recover` found. It does not give the old files' bytes.\n"
@@ -38,12 +41,17 @@ def define_recover(parser: Parser) -> None:
     add("--shape", type=shape, help="a hint, such as 3,224,224 or 8,224,224,3")
     add("--dtype", choices=(*DTYPES, "float64"), help="a hint")
     add("--proof", type=positive, metavar="N", help="prove the recipe on N held-out pairs (default: 32)")
-    add("--overwrite", dest="replaces", action="store_true", help="replace a FILE that holds another recipe")
+    add("--overwrite", dest="replaces", action="store_true", help="replace a FILE that is not fastbin's")
     parser.add_options(SourceOptions)
     parser.add_report_flags()
 
 
 def _recover(args: argparse.Namespace) -> int:
+    if getattr(args, "boxes", None):
+        raise RefusedError(
+            "recover pairs each old file with a whole image, so it takes no --boxes",
+            "save the boxes as images, or compare a recipe's files with `fastbin verify --against`",
+        )
     if args.output and (args.output.is_dir() or args.output.suffix.lower() in (".bin", ".npy", ".png")):
         raise RefusedError(f"{args.output} is no name for a recipe file", "give one such as -o recipe.toml")
     with tuned_process(), ProgressBar("pairs", args.quiet) as progress:
@@ -53,19 +61,26 @@ def _recover(args: argparse.Namespace) -> int:
 
         hints = Hints(args.shape, args.dtype)
         reader = open_source(Source.at(args.source, options_from(args, SourceOptions)))
+        if args.output:
+            _check_outputs(args, reader.source)
         pairing, recovery = recover(reader, args.old, hints, args.proof, progress)
         result = _result(pairing, recovery, args)
         if args.output:
-            result["picture"] = _write(args.output, result["recipe"], recovery, args.replaces)
+            result["picture"] = _write(args.output, result["recipe"], recovery, reader.source)
     if args.json:
         import json
 
         print(json.dumps(result))
-    elif not (args.quiet and args.output and recovery.exact):
+    elif not (args.quiet and args.output and result["ok"]):
         print(printable("\n".join(_lines(result, args))))
     if not recovery.exact:
         say("no recipe gives every byte of the old files; this is the nearest")
-    return 0 if recovery.exact else 1
+    elif recovery.deciding:
+        say(
+            f"other recipes fit the old files too, and give other bytes for {', '.join(recovery.deciding)}; "
+            f"add the old script's files of these images to {args.old}, and run this again"
+        )
+    return 0 if result["ok"] else 1
 
 
 def _result(pairing: Pairing, recovery: Recovery, args: argparse.Namespace) -> dict[str, Any]:
@@ -80,7 +95,8 @@ def _result(pairing: Pairing, recovery: Recovery, args: argparse.Namespace) -> d
     compared = [*recovery.searched, *recovery.held_out]
     unequal = {each.sample.pair.path if not each.share else each.sample for each in recovery.mismatches}
     return {
-        "ok": recovery.exact,
+        "ok": recovery.exact and not recovery.deciding,
+        "exact": recovery.exact,
         "recipe": ("" if recovery.exact else _INEXACT) + dump_recipe(recovery.recipe),
         "preset": recovery.preset and recovery.preset[0],
         "preset_flags": _preset_flags(recovery),
@@ -91,6 +107,7 @@ def _result(pairing: Pairing, recovery: Recovery, args: argparse.Namespace) -> d
         "held_out": [sample.image for sample in recovery.held_out],
         "equal": sum(sample not in unequal and sample.pair.path not in unequal for sample in compared),
         "undecided": recovery.undecided,
+        "deciding": recovery.deciding if recovery.exact else [],
         "certain": [] if recovery.exact else list(diagnosis.certain(recovery)),
         "difference": diagnosis.difference(recovery),
         "problems": [each.detail for each in recovery.mismatches],
@@ -140,21 +157,31 @@ def _command(pairing: Pairing, args: argparse.Namespace) -> str:
     return shlex.join(words)
 
 
-def _write(path: Path, text: str, recovery: Recovery, replaces: bool) -> str | None:
+def _outputs(path: Path) -> tuple[OutputFile, OutputFile]:
+    return OutputFile(path, "recipe"), OutputFile(path.with_suffix(".difference.png"), "difference picture")
+
+
+def _check_outputs(args: argparse.Namespace, source: Source) -> None:
+    for output in _outputs(args.output):
+        output.check(args.replaces, source.inputs)
+
+
+def _write(path: Path, text: str, recovery: Recovery, source: Source) -> str | None:
     """The recipe, and beside an inexact one the picture, whose name it returns."""
     from fastbin._recover.diagnosis import picture
-    from fastbin._system.files import is_stream, write_atomically
+    from fastbin._sources.membership import refuse_picture_in
 
-    if path.is_file() and not is_stream(path) and not replaces:
-        with open(path, "rb") as file:
-            before = file.read(1 << 16)
-        if before and before != text.encode() and not before.startswith(_INEXACT.encode()):
-            raise RefusedError(f"{path} holds something else", "give another name with -o, or add --overwrite")
-    write_atomically(path, text.encode())
+    recipe_file, picture_file = _outputs(path)
+    recipe_file.write(text.encode())
     if is_stream(path) or not (content := picture(recovery)):
         return None
-    write_atomically(target := path.with_suffix(".difference.png"), content)
-    return str(target)
+    try:
+        refuse_picture_in([source], picture_file.path)
+    except RefusedError as error:
+        say(f"no picture is drawn: {error}")
+        return None
+    picture_file.write(content)
+    return str(picture_file.path)
 
 
 def _lines(result: dict[str, Any], args: argparse.Namespace) -> Iterator[str]:
@@ -165,8 +192,9 @@ def _lines(result: dict[str, Any], args: argparse.Namespace) -> Iterator[str]:
         yield result["recipe"]
     # As comments, so that the whole output is a recipe file.
     start = "" if args.output else "# "
+    state = "exact" if result["ok"] else "UNDECIDED" if result["exact"] else "INEXACT"
     lines = [
-        f"{'exact' if result['ok'] else 'INEXACT'}: {result['equal']:,} of {searched + held_out:,} compared tensors "
+        f"{state}: {result['equal']:,} of {searched + held_out:,} compared tensors "
         f"are equal ({searched} searched on, {held_out:,} held out)"
         + (f"; wrote {args.output}" if args.output else ""),
         f"paired: {result['pairs']:,} images, by {result['paired_by']}",

@@ -16,7 +16,6 @@ from fastbin._kernels.prepared import PreparedImages
 from fastbin._kernels.records import PAGE
 from fastbin._loading.loader import Load
 from fastbin._sinks.sink import Receipt
-from fastbin._steps.geometry import geometry_of
 from fastbin._store import label_files
 from fastbin._store.journal import Journal
 
@@ -104,9 +103,10 @@ class Committer:
     def _note_odd_sizes(self, positions: list[int]) -> None:
         if not positions or (self._sizes[positions] == self._sizes[positions[0]]).all():
             return
-        sizes = [geometry_of(self._job.recipe.steps, *size).size for size in self._sizes[positions].tolist()]
-        usual = collections.Counter(sizes).most_common(1)[0][0]
         indices = self._plan.indices[positions].tolist()
+        samples = map(self._job.reader.sample, indices, self._sizes[positions].tolist())
+        sizes = [sample.geometry(self._job.recipe.steps).size for sample in samples]
+        usual = collections.Counter(sizes).most_common(1)[0][0]
         example = self._job.reader.names[indices[sizes.index(usual)]]
         for index, size in zip(indices, sizes, strict=True):
             if size != usual:

@@ -134,7 +134,8 @@ def described(job: Job, manifest: Manifest, held: np.ndarray) -> Manifest:
     if counts.sum() < len(names):
         names = [names[index] for index in job.packing.images(np.arange(len(counts)), counts).tolist()]
     sides = side_notes.renewed(manifest, job.folder, job.output, job.sidecars)
-    return replace(manifest, notes=listing_notes(names, job.packing) | {"side_files": sides})
+    classes = {"classes": len(job.reader.classes)} if job.reader.classes else {}
+    return replace(manifest, notes=listing_notes(names, job.packing) | classes | {"side_files": sides})
 
 
 def split_by_owner(inventory: Inventory, recorded: list[str]) -> tuple[list[str], list[str]]:

@@ -62,6 +62,9 @@ class WeightOptions(Options):
 
     weight_path: PathLike | None = option(_PATH, "the checkpoint: a PyTorch file or .safetensors", "--weight_path")
     state_dict: str | None = option(TEXT, "which weights, if the checkpoint has several", "--state_dict", metavar="KEY")
+    transform_input: bool | None = option(
+        _TRUTH, "googlenet and inception_v3: whether the network first rescales its input", "--transform_input"
+    )
     cfg_path: PathLike | None = option(_PATH, "retinamask: its YAML file (default: the ModelZoo's)", "--cfg_path")
 
 
@@ -87,6 +90,7 @@ class OnnxFileOptions(Options):
     heading = "Write the file"
 
     save_path: PathLike | None = option(_PATH, "default: ./MODEL.onnx", "--save_path")
+    overwrite: bool = option(SWITCH, "replace a file that fastbin did not export", default=False)
     simplify: bool = option(_TRUTH, "run onnxsim (default: True)", default=True)
     soc_version: str = option(
         TEXT, "the chip in the printed atc command (default: Ascend310P3)", "--soc_version", default="Ascend310P3"

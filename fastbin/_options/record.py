@@ -89,6 +89,7 @@ class KeywordsOf(Generic[_P]):
         def with_keywords(*arguments: Any, **keywords: Any) -> Any:
             named = {each.name: keywords.pop(each.name) for each in own if each.name in keywords}
             bound = signature.replace(parameters=own).bind(*arguments, **named)
+            bound.apply_defaults()
             return function(*bound.args, self._record.from_keywords(keywords))
 
         shown = [*own, *inspect.signature(self._record).parameters.values()]

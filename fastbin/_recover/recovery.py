@@ -15,16 +15,16 @@ from fastbin._recover.alignment import Alignment, PartlyShownError, measure
 from fastbin._recover.forms import Hints, check_hints, check_whole, find_specs, read_tensor
 from fastbin._recover.pairing import Pairing, old_files, pairings
 from fastbin._recover.proof import Mismatch
-from fastbin._recover.samples import Example, by_differing_size
+from fastbin._recover.samples import Example, Pair, by_differing_size
 from fastbin._recover.search import Found, Search, gives_tensor
-from fastbin._recover.undecided import deciding, undecided
+from fastbin._recover.undecided import deciding, judge_rivals, undecided
 from fastbin._sources import Reader
 from fastbin._steps.spec import Spec
 
 PROOF_PAIRS = 32
 _FIRST_VIEWS = 4
 _MOST_FAILURES = 4
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 10
 _MOST_HEADERS = 2000
 
 
@@ -37,6 +37,8 @@ class Recovery:
     mismatches: list[Mismatch]
     preset: tuple[str, int | None] | None = None  # With its --size.
     undecided: dict[str, list[str]] = field(default_factory=dict)
+    #: Images of the source that have no old file, and whose bytes an undecided choice changes.
+    deciding: list[str] = field(default_factory=list)
 
     @property
     def recipe(self) -> Recipe:
@@ -65,8 +67,10 @@ def recover(
         if len(pairing.pairs) < 2:
             continue
         samples = [Example(reader, pair) for pair in pairing.pairs]
+        paired = {pair.image for pair in pairing.pairs}
+        unpaired = [Example(reader, Pair(image, folder)) for image in range(len(reader.names)) if image not in paired]
         try:
-            recovery = from_samples(samples, hints, proof_pairs or PROOF_PAIRS, progress)
+            recovery = from_samples(samples, hints, proof_pairs or PROOF_PAIRS, progress, unpaired=unpaired)
         except UnrelatedError as error:
             failures.append((error, pairing.way))
             continue
@@ -96,6 +100,7 @@ def from_samples(
     proof_pairs: int,
     progress: Callable[[int, int], None] = lambda done, total: None,
     prior: Recipe | None = None,
+    unpaired: Sequence[Example] = (),
 ) -> Recovery:
     """Of the recipes that fit, the nearest to `prior` wins. With a prior, no pair has to be held out."""
     scanned = samples[:: len(samples) // max(_MOST_HEADERS, 2 * proof_pairs) + 1]
@@ -114,10 +119,15 @@ def from_samples(
             break
         best = Recovery(found, search.spec, searched, held_out, [], name)
         compare = functools.cache(functools.partial(proof.mismatch, found.recipe, dtype=dtype))
-        if found.misses or len(unused) <= spare:
+        if found.misses:
             break
-        failing = (sample for sample in _counted(held_out, progress) if compare(sample))
-        if not (view := next(_views(itertools.islice(failing, _MOST_FAILURES), search.spec, hints), None)):
+        failing = list(itertools.islice(filter(compare, _counted(held_out, progress)), _MOST_FAILURES))
+        if not failing and not prior:
+            verdict = judge_rivals(found, search, [*searched, *held_out, *samples], unpaired)
+            failing = [verdict.refuting] if verdict.refuting else []
+            held_out += [each for each in (*verdict.confirming, *failing) if each not in (*searched, *held_out)]
+            best.deciding = verdict.open_images
+        if not (view := next(_views(iter(failing), search.spec, hints), None)):
             break
         search.add(view)
     assert best

@@ -1,12 +1,14 @@
 """The other recipes that fit: pairs that tell them apart, and the choices that none of the pairs decides."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from fastbin._base.errors import FastbinError
+from fastbin._recipe.recipe import Recipe
 from fastbin._recover.proof import mismatch
-from fastbin._recover.samples import Example
+from fastbin._recover.samples import Example, Header
 from fastbin._recover.search import Found, Search
 from fastbin._recover.trials import Trial
 from fastbin._recover.wording import differences, geometry_words
@@ -85,3 +87,53 @@ def undecided(found: Found, search: Search, samples: Sequence[Example]) -> dict[
             if is_new and not any(mismatch(recipe, sample, search.spec.dtype) for sample in unsure):
                 choices[aspect] = [*listed, theirs]
     return choices
+
+
+class Verdict(NamedTuple):
+    """What all of a source's images show of the recipes that fit the compared pairs."""
+
+    confirming: list[Example]  # Pairs that rule out another recipe.
+    refuting: Example | None  # A pair that rules out this one.
+    open_images: list[str]  # Images with no old file, to which a recipe that is left gives other bytes.
+
+
+def judge_rivals(found: Found, search: Search, pairs: Sequence[Example], unpaired: Sequence[Example]) -> Verdict:
+    """Reads every header, and makes tensors only where two recipes do something else to an image."""
+    groups = [_by_header(pairs), _by_header(unpaired)]
+    own = {header: _effect(found.trial, members[0]) for group in groups for header, members in group.items()}
+    confirming: list[Example] = []
+    open_images: dict[Example, None] = {}
+
+    def differing(rival: Trial, recipe: Recipe, group: dict[Header | None, list[Example]]) -> Iterator[Example]:
+        for header, members in group.items():
+            if _effect(rival, members[0]) != own[header]:
+                yield from (each for each in members if _tensor(found.recipe, each) != _tensor(recipe, each))
+
+    for rival in found.rivals:
+        try:
+            recipe = search.recipe(rival, found.values)
+        except FastbinError:
+            continue
+        # Most rivals fall to a pair that has already ruled out another.
+        known = differing(rival, recipe, _by_header(confirming))
+        if pair := next(itertools.chain(known, differing(rival, recipe, groups[0])), None):
+            if pair not in confirming and mismatch(found.recipe, pair, search.spec.dtype):
+                return Verdict(confirming, pair, [])
+            confirming += [pair] * (pair not in confirming)
+        elif len(open_images) < _MOST_DECIDING:
+            open_images |= dict.fromkeys(itertools.islice(differing(rival, recipe, groups[1]), _MOST_DECIDING))
+    return Verdict(confirming, None, [each.image for each in open_images][:_MOST_DECIDING])
+
+
+def _by_header(samples: Sequence[Example]) -> dict[Header | None, list[Example]]:
+    groups: dict[Header | None, list[Example]] = {}
+    for sample in samples:
+        groups.setdefault(sample.header, []).append(sample)
+    return groups
+
+
+def _tensor(recipe: Recipe, sample: Example) -> bytes | None:
+    try:
+        return recipe(sample.encoded()).tobytes()
+    except FastbinError:
+        return None

@@ -141,7 +141,7 @@ def _manifest(table: dict[str, Any]) -> Manifest:
     texts += [side[key] for side in notes.get("side_files", ()) for key in ("kind", "path", "output", "folder")]
     if "\0" in "".join(texts):
         raise ValueError("a path holds a NUL")
-    for key, count in (("limit", table["limit"]), ("images", notes.get("images"))):
+    for key, count in (("limit", table["limit"]), *((key, notes.get(key)) for key in ("images", "classes"))):
         if count is not None:
             checks.count(key, count)
     return Manifest(stored.from_table(table["recipe"]), source, packing, table["limit"], table["libraries"], notes)

@@ -35,6 +35,20 @@ def compare_tensors(expected: Outputs, actual: Outputs) -> str:
     return f"largest difference {largest:.1e}"
 
 
+def with_ties_settled(expected: np.ndarray, actual: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """A class map with PyTorch's choice wherever its own class scores as high, within the tolerance for floats.
+
+    `scores` has a row for each of the map's values.
+    """
+    settled = actual.flatten()
+    differing = np.flatnonzero((settled != expected.ravel()) & np.isin(settled, np.arange(scores.shape[1])))
+    rows = scores[differing]
+    gaps = rows.max(axis=1) - rows[np.arange(len(rows)), settled[differing].astype(int)]
+    tied = differing[gaps <= TENSOR_TOLERANCE * np.abs(scores[np.isfinite(scores)]).max(initial=0)]
+    settled[tied] = expected.ravel()[tied]
+    return settled.reshape(actual.shape)
+
+
 def compare_detections(expected: Outputs, actual: Outputs, *, images: int) -> str:
     """Pairs rows by label, box and score within each image, since near ties come in either order."""
     total = len(expected["scores"])

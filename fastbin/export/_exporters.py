@@ -15,7 +15,7 @@ import torch
 from fastbin._base.errors import RefusedError
 from fastbin.export._muting import STDOUT, muted
 from fastbin.export._plan import ExportPlan
-from fastbin.export._probe import Probe, flatten
+from fastbin.export._probe import Probe, flatten, output_axes
 
 OPSETS = range(7, 24)
 FIRST_DEFAULT_OPSET = 13
@@ -84,8 +84,7 @@ def export(plan: ExportPlan, probes: Sequence[Probe], attempt: Attempt, path: Pa
             shapes = (tuple(axes.values()),) if any(axes.values()) else None
             write(_Flat(plan.model).eval(), dynamic_shapes=shapes, dynamo=True, external_data=False, verbose=False)
         else:
-            output_axes = {name: {0: plan.batch_axis} for name in probe.outputs if plan.batch_axis}
-            write(plan.model, dynamic_axes=axes | output_axes, dynamo=False)
+            write(plan.model, dynamic_axes=axes | output_axes(plan, probes), dynamo=False)
 
 
 class _Flat(torch.nn.Module):

@@ -33,10 +33,9 @@ def _infer_command(plan: ExportPlan, path: Path) -> list[str]:
 
 def _atc_command(plan: ExportPlan, path: Path, soc_version: str) -> list[str]:
     shape = plan.inputs[0].shape
-    if len(shape) != 4:
-        layout = "ND"
-    else:
-        layout = "NHWC" if shape[3] in IMAGE_CHANNELS and shape[1] not in IMAGE_CHANNELS else "NCHW"
+    # For an ONNX model, ATC takes no NHWC.
+    channels_last = shape[-1] in IMAGE_CHANNELS and shape[-3:][0] not in IMAGE_CHANNELS
+    layout = "NCHW" if len(shape) == 4 and not channels_last else "ND"
     return [
         "atc",
         "--framework=5",

@@ -10,6 +10,7 @@ import torch
 from fastbin._base.errors import RefusedError
 from fastbin._base.limits import MAX_BATCH
 from fastbin._base.text import show_shape
+from fastbin._recipe.recipe import Recipe
 from fastbin.export._compare import Outputs, compare_tensors
 
 # The checks run the network on such an input, which takes many times its size.
@@ -68,6 +69,8 @@ class ExportPlan:
     compare: Callable[[Outputs, Outputs], str] = compare_tensors
     #: The command that writes the first input's tensors.
     input_command: tuple[str, ...]
+    #: What makes them, where that is known. The file stores it.
+    recipe: Recipe | None = None
     #: What the user should know about how the model was built.
     notes: tuple[str, ...] = ()
 

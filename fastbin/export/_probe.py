@@ -1,7 +1,8 @@
 """Fixed noise inputs and PyTorch's outputs for them: what the written file is held against."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +21,30 @@ SIDE_CHANGES = (32, 64)
 class Probe:
     inputs: dict[str, np.ndarray]
     outputs: dict[str, np.ndarray]
+    #: For each output that an argmax gave: a row of class scores for each of its values.
+    scores: dict[str, np.ndarray]
+
+
+class _ArgmaxWatcher(torch.overrides.TorchFunctionMode):
+    """Notes what each argmax chose from."""
+
+    def __init__(self) -> None:
+        self.choices: list[tuple[torch.Tensor, torch.Tensor, int]] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        keywords = kwargs or {}
+        result = function(*args, **keywords)
+        name = getattr(function, "__name__", "")
+        axis = args[1] if len(args) > 1 else keywords.get("dim", keywords.get("axis"))
+        if name in ("argmax", "max") and args and isinstance(axis, int):
+            self.choices.append((result if name == "argmax" else result[1], args[0], axis))
+        return result
+
+    def scores_behind(self, output: np.ndarray) -> np.ndarray | None:
+        for chosen, scores, axis in reversed(self.choices):
+            if np.array_equal(chosen.numpy().ravel(), output.ravel()):
+                return scores.movedim(axis, -1).reshape(output.size, -1).float().numpy()
+        return None
 
 
 def make_probes(plan: ExportPlan) -> list[Probe]:
@@ -60,7 +85,7 @@ def _run(plan: ExportPlan, shapes: list[tuple[int, ...]]) -> Probe:
     inputs = list(zip(plan.inputs, shapes, strict=True))
     try:
         values = [_values(one, shape, random) for one, shape in inputs]
-        with torch.no_grad():
+        with torch.no_grad(), _ArgmaxWatcher() as watcher:
             # Copies, because a model may change its inputs in place.
             tensors = [tensor.detach().numpy() for tensor in flatten(plan.model(*map(torch.tensor, values)))]
     except (Exception, SystemExit) as error:  # The model may be the user's code.
@@ -88,7 +113,21 @@ def _run(plan: ExportPlan, shapes: list[tuple[int, ...]]) -> Probe:
                 f"output {name!r} holds NaN or infinity in PyTorch",
                 "The weights are damaged or the training diverged: give another checkpoint",
             )
-    return Probe(dict(zip(input_names, values, strict=True)), outputs)
+    scores = {name: rows for name, tensor in outputs.items() if (rows := watcher.scores_behind(tensor)) is not None}
+    return Probe(dict(zip(input_names, values, strict=True)), outputs, scores)
+
+
+def output_axes(plan: ExportPlan, probes: Sequence[Probe]) -> dict[str, dict[int, str]]:
+    """Each output's axes that follow the batch, as the two probes show them. One that joins rows has its own name."""
+    small, large = DYNAMIC_BATCHES
+    found: dict[str, dict[int, str]] = {name: {} for name in probes[0].outputs}
+    for name, axes in found.items() if plan.batch_axis else ():
+        for axis, sizes in enumerate(zip(*(probe.outputs[name].shape for probe in probes), strict=False)):
+            if sizes == DYNAMIC_BATCHES:
+                axes[axis] = str(plan.batch_axis)
+            elif sizes[0] * large == sizes[1] * small:
+                axes[axis] = f"{name}_rows"
+    return found
 
 
 def flatten(value: object) -> Iterator[torch.Tensor]:

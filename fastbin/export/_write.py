@@ -12,7 +12,8 @@ import onnxsim
 import torch
 
 from fastbin._base.errors import FastbinError, RefusedError, error_text
-from fastbin._system.files import replacing
+from fastbin._recipe.stored import dump_recipe
+from fastbin._system.guard import OutputFile
 from fastbin.export._compare import MismatchError
 from fastbin.export._exporters import Attempt, attempts, export, next_useful_opset
 from fastbin.export._muting import STDERR, muted
@@ -23,6 +24,7 @@ from fastbin.export._runtime import outputs_copied
 from fastbin.export._scratch import scratch_folder
 
 SIMPLIFY_CHECKS = 3
+RECIPE_KEY = "fastbin.recipe"
 DISK_ADVICE = "Check the free space and permissions of its folder"
 
 Tell = Callable[[str], None]
@@ -43,7 +45,8 @@ class _StepError(Exception):
         self.failure = failure
 
 
-def write_onnx(plan: ExportPlan, path: Path, *, simplify: bool, report: Tell) -> ExportedFile:
+def write_onnx(plan: ExportPlan, target: OutputFile, *, simplify: bool, report: Tell) -> ExportedFile:
+    path = target.path
     if sum(tensor.nbytes for tensor in plan.model.parameters()) > onnx.checker.MAXIMUM_PROTOBUF:
         raise RefusedError("the weights exceed the 2 GiB that one ONNX file holds", "Export a smaller variant")
     with scratch_folder(path.resolve().parent) as scratch, _attention_unfused():
@@ -51,7 +54,7 @@ def write_onnx(plan: ExportPlan, path: Path, *, simplify: bool, report: Tell) ->
         plan.model.eval()
         probes = make_probes(plan)
         try:
-            with replacing(path, sync=True, within=scratch) as draft:
+            with target.writing(within=scratch) as draft:
                 attempt = _first_that_passes(plan, probes, draft, simplify, report)
         except _StepError as error:
             raise FastbinError(f"{path} was not written. {error}") from error
@@ -91,8 +94,16 @@ def _write_checked(
     if simplify:
         with _step("Simplifying with onnxsim", "Try --simplify False", report):
             _simplify(plan, probes[0], draft, report)
+    if plan.recipe:
+        with _step("Storing the recipe", DISK_ADVICE, report):
+            model = onnx.load(draft, "protobuf")
+            model.metadata_props.add(key=RECIPE_KEY, value=dump_recipe(plan.recipe))
+            if getattr(plan.recipe, "published", False):
+                model.metadata_props.add(key=f"{RECIPE_KEY}.published", value="1")
+            onnx.save(model, draft, "protobuf")
+            del model
     with _step("Checking the file's interface", "Try another --opset, or --simplify False", report):
-        check_interface(draft, plan, attempt.opset, list(probes[0].outputs))
+        check_interface(draft, plan, attempt.opset, probes)
     advice = "A model that branches on its input's values or sizes cannot be traced; otherwise try --simplify False"
     with _step("Comparing onnxruntime with PyTorch", advice, report):
         report("  " + check_outputs(draft, plan, probes))
@@ -121,15 +132,6 @@ def _attention_unfused() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(enabled)
-
-
-def check_save_path(path: Path, inputs: Sequence[Path]) -> None:
-    if os.path.isdir(path):
-        raise RefusedError(f"{path} is a folder", f"Give --save_path a file name, such as {path / 'model.onnx'}")
-    if os.path.exists(path) and not path.is_file():
-        raise RefusedError(f"{path} is not an ordinary file", "Give another --save_path")
-    if os.path.exists(path) and any(os.path.exists(source) and path.samefile(source) for source in inputs):
-        raise RefusedError(f"{path} is an input of this export and would be lost", "Give another --save_path")
 
 
 def _simplify(plan: ExportPlan, probe: Probe, path: Path, report: Tell) -> None:

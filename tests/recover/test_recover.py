@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import fastbin
 from bench.hidden_recipes import hidden_recipe
@@ -17,7 +17,7 @@ from fastbin._recipe.presets import PRESETS
 from fastbin._recipe.recipe import installed_pillow_order, pinned
 from fastbin._steps.grey import Grey
 from fastbin._verify.reference import open_image, reference
-from tests.support import ROOT, encoded, noise, python, tensors
+from tests.support import ROOT, encoded, noise, python, smooth, tensors
 
 pytestmark = pytest.mark.slow
 
@@ -285,3 +285,34 @@ def test_hints_and_refusals(cli, paths):
         path.unlink()
     result = cli("recover in old")
     assert result.code == 2 and "fewer than two" in result.err
+
+
+def test_an_open_choice_that_changes_an_image_is_named_and_its_file_decides(cli):
+    big = Image.fromarray(smooth(600, 600))
+    for folder in ("src", "old", "more"):
+        Path(folder).mkdir()
+    for n, (width, height) in enumerate([(160, 128), (128, 200), (176, 128), (128, 144), (134, 128), (128, 142)]):
+        image = big.crop((40 * n, 30 * n, 40 * n + width, 30 * n + height))
+        image.save(f"src/p{n}.png")
+        x, y = (width // 2 - 56) // 2, (height // 2 - 56) // 2
+        tensor = image.resize((width // 2, height // 2), Image.Resampling.BILINEAR).crop((x, y, x + 56, y + 56))
+        np.asarray(tensor).tofile(f"{'old' if n < 4 else 'more'}/p{n}.bin")
+    result = cli("recover src old -o found.toml --json")
+    assert result.code == 1 and {Path(each).name for each in json.loads(result.out)["deciding"]} == {"p4.png", "p5.png"}
+    shutil.copytree("more", "old", dirs_exist_ok=True)
+    assert cli("recover src old -o found.toml").code == 0
+    assert cli("convert src new --recipe found.toml").code == 0 and tensors("new") == tensors("old")
+
+
+def test_a_deciding_pair_is_found_among_those_that_are_not_sampled(cli, monkeypatch):
+    monkeypatch.setattr("fastbin._recover.recovery._MOST_HEADERS", 4)
+    for folder in ("src", "old"):
+        Path(folder).mkdir()
+    for n in range(30):
+        exif = Image.Exif()
+        exif[0x112] = 6 if n == 13 else 1
+        Image.fromarray(smooth(60 + n, 120 - n, n)).save(f"src/i{n:02}.jpg", exif=exif)
+        turned = ImageOps.exif_transpose(Image.open(f"src/i{n:02}.jpg"))
+        np.asarray(turned.resize((40, 40), Image.Resampling.BILINEAR)).tofile(f"old/i{n:02}.bin")
+    assert cli("recover src old -o found.toml --proof 2").code == 0
+    assert cli("convert src new --recipe found.toml").code == 0 and tensors("new") == tensors("old")

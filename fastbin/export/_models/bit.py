@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fastbin._recipe.presets import preset
 from fastbin.export._checkpoint import Checkpoint, read_checkpoint
 from fastbin.export._plan import ExportPlan, Input
 
@@ -98,5 +99,6 @@ def plan_bit(*, weight_path: Path, state_dict: str | None = None, batch_size: in
         output_names=("class",),
         opset=13,
         input_command=("fastbin", "cifar10", *paths, "--batch_size", str(batch_size)),
+        recipe=preset("bit"),
         notes=(*checkpoint.notes, f"The checkpoint is {name} with {classes} classes"),
     )

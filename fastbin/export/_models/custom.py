@@ -12,12 +12,16 @@ from torch import Tensor, nn
 
 from fastbin._base.errors import RefusedError, error_text
 from fastbin._base.user_code import import_object
+from fastbin._recipe.model_files import from_model
+from fastbin._recipe.recipe import Recipe
 from fastbin.export._checkpoint import read_checkpoint
 from fastbin.export._exporters import check_opset
 from fastbin.export._models.hubs import load_timm, load_transformers
 from fastbin.export._models.interface import InputFlags
 from fastbin.export._models.network import Network
-from fastbin.export._plan import ExportPlan
+from fastbin.export._plan import ExportPlan, Input
+
+_RESCALING = ("googlenet", "inception_v3")
 
 
 def plan_custom(
@@ -27,11 +31,13 @@ def plan_custom(
     state_dict: str | None = None,
     output_names: Sequence[str] | None = None,
     opset: int | None = None,
+    transform_input: bool | None = None,
     **input_flags: Any,
 ) -> ExportPlan:
     source, colon, rest = name.partition(":") if isinstance(name, str) else ("", "", "")
     if isinstance(name, str) and not colon:
         _require_torchvision_name(name)
+    _check_transform_input(name, transform_input)
     check_opset(opset)
     flags = InputFlags(**input_flags)
     stated = flags.stated_inputs()
@@ -48,9 +54,12 @@ def plan_custom(
     elif isinstance(name, nn.Module):
         # A copy, since exporting moves a model to the CPU and takes it out of training.
         network = _with_weights(_copied(name), type(name).__name__, weight_path, state_dict, ())
+    elif colon:
+        network = _call_factory(name, weight_path, state_dict)
     else:
-        network = (_call_factory if colon else _build_torchvision)(name, weight_path, state_dict)
+        network = _build_torchvision(name, weight_path, state_dict, transform_input)
     inputs = flags.settle(stated, network.inputs)
+    recipe = flags.named_recipe or _own_recipe(network)
     command = ("fastbin", "convert", "IMAGES", "bins", *(flags.recipe_flags or network.recipe_flags))
     notes = network.notes
     if inputs[0].open_sides:
@@ -65,8 +74,33 @@ def plan_custom(
         output_names=tuple(output_names) if output_names else network.output_names,
         opset=opset,
         input_command=command,
+        recipe=recipe if _makes(recipe, inputs[0]) else None,
         notes=notes,
     )
+
+
+def _check_transform_input(name: str | nn.Module, transform_input: bool | None) -> None:
+    if name not in _RESCALING and transform_input is not None:
+        raise RefusedError(f"only {' and '.join(_RESCALING)} take --transform_input", "Leave that out")
+    if name in _RESCALING and transform_input is None:
+        raise RefusedError(
+            f"a checkpoint of {name} does not say whether the network first rescales its input",
+            "Add --transform_input True for torchvision's published weights, and for those tuned from them, with "
+            "inputs normalised by ImageNet's mean and std. Add --transform_input False for weights that were trained "
+            "from scratch, or for the published ones with inputs normalised by a mean and std of 0.5",
+        )
+
+
+def _own_recipe(network: Network) -> Recipe | None:
+    """The preprocessing that a model of timm or transformers publishes, if fastbin can reproduce it."""
+    try:
+        return from_model(network.recipe_flags[1]) if network.recipe_flags[0] == "--model" else None
+    except RefusedError:
+        return None
+
+
+def _makes(recipe: Recipe | None, model_input: Input) -> bool:
+    return recipe is not None and recipe.dtype == model_input.dtype and recipe.shape in (None, model_input.shape[1:])
 
 
 def _require_torchvision_name(name: str) -> None:
@@ -88,7 +122,9 @@ def _require_torchvision_name(name: str) -> None:
     )
 
 
-def _build_torchvision(name: str, weight_path: Path | None, state_dict: str | None) -> Network:
+def _build_torchvision(
+    name: str, weight_path: Path | None, state_dict: str | None, transform_input: bool | None
+) -> Network:
     if weight_path is None:
         raise RefusedError(f"{name} needs its weights", "Give the checkpoint file with --weight_path")
     options: dict[str, Any] = {}
@@ -96,8 +132,8 @@ def _build_torchvision(name: str, weight_path: Path | None, state_dict: str | No
     if name in torchvision.models.list_models(torchvision.models.segmentation):
         options = {"weights_backbone": None, "aux_loss": False}
         auxiliary = "aux_loss"
-    elif name in ("googlenet", "inception_v3"):
-        options = {"init_weights": False, "aux_logits": False}
+    elif name in _RESCALING:
+        options = {"init_weights": False, "aux_logits": False, "transform_input": transform_input}
         auxiliary = "aux_logits"
     model = torchvision.models.get_model(name, **options)
     checkpoint = read_checkpoint(weight_path, model, state_dict, resizable=True)

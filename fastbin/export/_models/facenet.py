@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from fastbin._recipe.presets import preset
 from fastbin.export._checkpoint import read_checkpoint
 from fastbin.export._plan import ExportPlan, Input
 
@@ -112,5 +113,6 @@ def plan_facenet(*, weight_path: Path, state_dict: str | None = None, batch_size
         output_names=("class",),
         opset=10,
         input_command=("fastbin", "faces", *paths, "--batch_size", str(batch_size)),
+        recipe=preset("facenet"),
         notes=checkpoint.notes,
     )

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import nn
 
 from fastbin._base.errors import RefusedError, error_text, missing_extra
-from fastbin.export._checkpoint import read_checkpoint
+from fastbin.export._checkpoint import Checkpoint, read_checkpoint
 from fastbin.export._describe import indented_list
 from fastbin.export._models.network import Network
 from fastbin.export._plan import Input
@@ -96,7 +96,7 @@ def load_transformers(
         if weight_path:
             model = model_class._from_config(config, **options)
             checkpoint = read_checkpoint(weight_path, model, state_dict)
-            checkpoint.load_into(model, reference)
+            model = _with_weights(model, checkpoint, reference, options)
             notes = checkpoint.notes
         else:
             model, loaded = model_class.from_pretrained(name, config=config, output_loading_info=True, **options)
@@ -108,6 +108,22 @@ def load_transformers(
         inputs = _processor_inputs(transformers, name, model) or _configured_input(config, shape, reference)
     outputs = _output_names(model.eval(), inputs, reference)
     return Network(_Positional(model, [one.name for one in inputs], outputs), inputs, outputs, ("--model", name), notes)
+
+
+def _with_weights(model: Any, checkpoint: Checkpoint, reference: str, options: dict[str, Any]) -> nn.Module:
+    """The files that transformers saves have other keys than its modules, and only its own loader knows how."""
+    try:
+        checkpoint.load_into(model, reference)
+    except RefusedError as misfit:
+        try:
+            model, loaded = type(model).from_pretrained(
+                None, config=model.config, state_dict=dict(checkpoint.tensors), output_loading_info=True, **options
+            )
+        except RuntimeError:  # Tensors of other shapes.
+            raise misfit from None
+        if any(loaded.values()):
+            raise
+    return model
 
 
 def _model_class(transformers: Any, config: Any, reference: str) -> Any:

@@ -1,5 +1,6 @@
 """Settles a model's inputs from the user's flags, and where those are silent from the model's source."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -40,7 +41,7 @@ class InputFlags:
             raise RefusedError(
                 f"--batch_size is {self.batch_size} but --input_shape starts with {shapes[0][0]}", "Drop one"
             )
-        if recipe := self._recipe():
+        if recipe := self.named_recipe:
             source = " ".join(self.recipe_flags[:2]).removeprefix("--")
             dtype = recipe.dtype
             if recipe.shape is None and not shapes:
@@ -93,7 +94,8 @@ class InputFlags:
         shape = (stated[0].shape[0], *known.shape[1 : len(known.shape) - len(sides)], *sides)
         return Input(known.name, shape, known.dtype, self._axis)
 
-    def _recipe(self) -> Recipe | None:
+    @functools.cached_property
+    def named_recipe(self) -> Recipe | None:
         if self.preset is not None:
             return preset(self.preset, size=self.input_size)
         if self.input_size:

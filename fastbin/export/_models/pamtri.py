@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fastbin._base.errors import RefusedError
+from fastbin._recipe.presets import preset
 from fastbin.export._checkpoint import read_checkpoint
 from fastbin.export._plan import ExportPlan, Input
 
@@ -62,5 +63,6 @@ def plan_pamtri(*, weight_path: Path, state_dict: str | None = None, batch_size:
         opset=11,
         # ais_bench joins files into batches itself, and the accuracy script reads one result per image.
         input_command=("fastbin", "veri", "--root", "DATA"),
+        recipe=preset("pamtri"),
         notes=checkpoint.notes,
     )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fastbin._base.errors import RefusedError
+from fastbin._recipe.presets import preset
 from fastbin.export._checkpoint import read_checkpoint
 from fastbin.export._compare import compare_detections
 from fastbin.export._models.retinamask_backbone import Backbone
@@ -67,6 +68,7 @@ def plan_retinamask(
         opset=11,
         compare=partial(compare_detections, images=batch_size),
         input_command=("fastbin", "coco", "IMAGES", "bins", *size_flag),
+        recipe=preset("retinamask", size=input_size),
         notes=(*checkpoint.notes, *_anchor_notes(model, config)),
     )
 
