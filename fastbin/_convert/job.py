@@ -14,7 +14,7 @@ from fastbin._loading.function import tried
 from fastbin._options.convert import JobOptions
 from fastbin._recipe.aipp import for_aipp
 from fastbin._recipe.presets import preset
-from fastbin._recipe.recipe import Recipe, is_tiled, pinned
+from fastbin._recipe.recipe import Recipe, following_exif, is_tiled, pinned
 from fastbin._sources import Reader, Source, open_source
 from fastbin._sources.regions import as_samples
 from fastbin._store.journal import Journal
@@ -61,9 +61,12 @@ def check_batchable(recipe: Recipe, batch_size: int | None) -> None:
 
 def fitted(reader: Reader, recipe: Recipe, batch_size: int | None) -> tuple[Reader, Recipe]:
     """What only the images can tell: how many tiles they give, and what a function makes of them."""
+    if getattr(recipe, "published", False) and reader.source.kind == "parquet":
+        recipe = following_exif(recipe)  # As Hugging Face's `datasets` decodes them.
+    reader = as_samples(reader, pinned(recipe))
     recipe = tried(pinned(recipe), reader)
     check_batchable(recipe, batch_size)
-    return as_samples(reader, recipe), recipe
+    return reader, recipe
 
 
 def as_recipe(recipe: Recipe | str) -> Recipe:

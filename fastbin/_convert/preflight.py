@@ -67,10 +67,12 @@ def _is_precious(job: Job, path: Path) -> bool:
         return True
     if path.parent in (job.folder, job.label_folder) and is_tensor_name(path.name):
         return True
-    if not path.is_file():
-        return False
-    with open(path, "rb") as file:
-        head = file.read(1024)
+    head = b""
+    with contextlib.suppress(FileNotFoundError):
+        if not path.is_file():
+            return False
+        with open(path, "rb") as file:
+            head = file.read(1024)
     # All zeros is what a power cut makes of a text file.
     return (0 in head and any(head)) or path.name.lower().endswith(IMAGE_SUFFIXES)
 
@@ -117,9 +119,10 @@ def _check_labels(job: Job, sidecar: Sidecar) -> None:
 
 def _check_replaceable(job: Job, sidecar: Sidecar) -> None:
     sidecar.file.check(overwrite=True, inputs=[*job.reader.source.inputs, *job.other_inputs])
-    replaces_another = sidecar.path.is_file() and not is_stream(sidecar.path) and not sidecar.file.is_own()
-    if replaces_another and not job.overwrite and not says_nothing_new(job, sidecar):
-        sidecar.file.check(overwrite=False)
+    with contextlib.suppress(FileNotFoundError):  # Another shard has just removed it.
+        is_file = sidecar.path.is_file() and not is_stream(sidecar.path)
+        if is_file and not (job.overwrite or sidecar.file.is_own() or says_nothing_new(job, sidecar)):
+            sidecar.file.check(overwrite=False)
 
 
 def _breaks_line(text: str) -> bool:

@@ -34,15 +34,17 @@ class OutputFile:
             return
         code = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
         read = [*inputs, *(code if self.path.suffix == ".py" else ())]
-        if any(each and os.path.exists(each) and self.path.samefile(each) for each in read):
-            raise RefusedError(
-                f"{self.path} is an input of this call, and would be lost", "give the output another name"
-            )
-        if not overwrite and not self.is_own():
-            raise RefusedError(
-                f"{self.path} is there already, and is not a file of this kind as fastbin wrote it",
-                "give another name, delete it, or add --overwrite to replace it",
-            )
+        with contextlib.suppress(FileNotFoundError):  # Another shard has just removed it.
+            own = self.path.stat()
+            if any(each and os.path.exists(each) and os.path.samestat(own, os.stat(each)) for each in read):
+                raise RefusedError(
+                    f"{self.path} is an input of this call, and would be lost", "give the output another name"
+                )
+            if not overwrite and not self.is_own():
+                raise RefusedError(
+                    f"{self.path} is there already, and is not a file of this kind as fastbin wrote it",
+                    "give another name, delete it, or add --overwrite to replace it",
+                )
 
     def is_own(self) -> bool:
         path = self.path.resolve()

@@ -51,7 +51,7 @@ class TestAnyModel:
         model = "tests.export.factories:channel_means_of_bytes"
         printed = run("export", model, "--preset", "aipp", "--batch_size", 2, "--save_path", "m.onnx")
         assert open_session("m.onnx").get_inputs()[0].type == "tensor(uint8)"
-        assert "--input_format=NHWC --input_shape=input:2,256,256,3 " in printed.out
+        assert "--input_format=ND --input_shape=input:2,256,256,3 " in printed.out
         assert printed.out.endswith("fastbin convert IMAGES bins --preset aipp\n")
 
     @pytest.mark.parametrize(
@@ -70,7 +70,8 @@ class TestAnyModel:
     def test_torchvision_model_takes_its_class_count_from_the_checkpoint(self, tmp_path, name, options, last_key):
         tensors = torchvision.models.get_model(name, num_classes=7, **options).state_dict()
         torch.save(tensors, tmp_path / "w.pth")
-        plan = plan_custom(name, weight_path=tmp_path / "w.pth", input_shape=[(1, 3, 64, 64)])
+        asked = {"transform_input": False} if name == "googlenet" else {}
+        plan = plan_custom(name, weight_path=tmp_path / "w.pth", input_shape=[(1, 3, 64, 64)], **asked)
         assert torch.equal(plan.model.state_dict()[last_key], tensors[last_key])
 
     def test_densenet_loads_from_the_published_spelling(self, tmp_path):
@@ -150,7 +151,9 @@ class TestFailedCheckLeavesTheEarlierFile:
     def fail(self, run, tmp_path):
         def export(model, *flags):
             Path("m.onnx").write_bytes(b"earlier")
-            printed = run("export", model, *SHAPE, "--save_path", "m.onnx", "--opset", 13, *flags, code=1)
+            printed = run(
+                "export", model, *SHAPE, "--save_path", "m.onnx", "--opset", 13, "--overwrite", *flags, code=1
+            )
             assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("m.onnx", b"earlier")]
             assert printed.out == ""
             assert "fastbin: m.onnx was not written." in printed.err
@@ -205,7 +208,7 @@ class TestFailedCheckLeavesTheEarlierFile:
         (("bit", "--weight_path", "absent.pth"), "absent.pth does not exist"),
         (("bit", "--weight_path", "w.pth", "--opset", 11), "bit does not take --opset"),
         (("facenet", "--weight_path", "w.pth"), "w.pth does not fit FaceNet"),
-        (("facenet", "--weight_path", "w.pth", "--save_path", "./w.pth"), "is an input of this export"),
+        (("facenet", "--weight_path", "w.pth", "--save_path", "./w.pth"), "is an input of this call"),
         (("retinamsk",), "Did you mean retinamask"),
         (("resnet18", *SHAPE), "resnet18 needs its weights"),
         (("resnet18", "--weight_path", "w.pth"), "Give --input_shape 1,3,224,224 or a --preset"),

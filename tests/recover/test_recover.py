@@ -275,6 +275,7 @@ def test_one_plane_of_three_is_no_grey_recipe(cli, paths):
 def test_hints_and_refusals(cli, paths):
     write_old(replace(SMALL, steps=SMALL.steps[:2], dtype="int8"), paths)
     assert recovered(cli)["undecided"]["dtype"] == ["uint8", "int8"]
+    Path("found.toml").write_text(Path("found.toml").read_text() + "# mine\n")
     assert "add --overwrite" in cli("recover in old -o found.toml --dtype int8").err
     assert 'dtype = "int8"' in recovered(cli, "--dtype int8 --shape 1,3,60,60 --overwrite")["recipe"]
     assert "--shape or --dtype is wrong" in cli("recover in old --shape 3,64,64").err
