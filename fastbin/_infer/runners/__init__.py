@@ -14,7 +14,11 @@ from fastbin._options.infer import RunnerOptions
 from fastbin._store.result_record import TensorSpec
 
 # By the suffix of a model's file. Any other file is taken for ONNX. Imported when used.
-RUNNERS = {".onnx": "fastbin._infer.runners.onnxruntime:OnnxRunner"}
+RUNNERS = {
+    ".onnx": "fastbin._infer.runners.onnxruntime:OnnxRunner",
+    ".om": "fastbin._infer.runners.ascend:AscendRunner",
+}
+_FUNCTION_RUNNER = "fastbin._infer.runners.function:FunctionRunner"
 
 
 #: Each input's whole shape by its name. None is an axis that varies by file.
@@ -45,6 +49,7 @@ class Runner(abc.ABC):
 
     def __init__(self, model: Any, options: RunnerOptions) -> None:
         self.model = model
+        self.options = options
 
     def __str__(self) -> str:
         return str(self.model)
@@ -63,6 +68,8 @@ class Runner(abc.ABC):
 
 
 def open_runner(model: Any, options: RunnerOptions) -> Runner:
+    if callable(model):
+        return pkgutil.resolve_name(_FUNCTION_RUNNER)(model, options)
     path = checks.path("model", model)
     try:
         kind = pkgutil.resolve_name(RUNNERS.get(os.path.splitext(path)[1].lower(), RUNNERS[".onnx"]))
