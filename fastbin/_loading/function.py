@@ -15,6 +15,7 @@ from fastbin._base.errors import ImageError, RefusedError
 from fastbin._pixels.decode import header_size, pillow_rgb
 from fastbin._recipe.recipe import Recipe, function_of, pipeline_of
 from fastbin._sources import Reader
+from fastbin._sources.regions import RegionReader, as_samples
 from fastbin._steps.function import varying_axes
 from fastbin._system.memory import memory_budget
 
@@ -27,6 +28,15 @@ _BYTES_PER_PIXEL = 32  # A guess: Pillow's image, its RGB copy, and two of float
 
 @contextlib.contextmanager
 def function_input(reader: Reader, index: int, takes: str) -> Iterator[Image.Image | str]:
+    if isinstance(reader, RegionReader):
+        from fastbin._pixels.function import as_argument
+
+        with function_input(reader.inner, int(reader.places[index]), "image") as image:
+            assert not isinstance(image, str)
+            part = image.crop(reader.sample(index).region.window(image.size))
+        with as_argument(part, takes) as given:
+            yield given
+        return
     with contextlib.ExitStack() as stack:
         try:
             file = stack.enter_context(reader.open(index))
@@ -54,6 +64,7 @@ def tried(recipe: Recipe, reader: Reader) -> Recipe:
         return recipe
     from fastbin._pixels.function import FunctionPipeline
 
+    reader = as_samples(reader, recipe)
     pipeline = pipeline_of(recipe)
     candidates = range(min(len(reader.names), _TRIED))
     failures = []
@@ -83,7 +94,7 @@ def _unlike(reader: Reader, indices: range) -> list[int]:
     sizes = {}
     for index in indices:
         with contextlib.suppress(ImageError):
-            sizes[index] = reader.image_size(index, "pillow")
+            sizes[index] = reader.sample(index).region.size_in(reader.image_size(index, "pillow"))
     if indices[0] not in sizes:  # Files that only the function can read.
         return list(indices[1:2])
     width, height = sizes[indices[0]]

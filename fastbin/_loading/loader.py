@@ -75,7 +75,7 @@ class Loader:
         for number, pixels in enumerate(images, start):
             try:
                 with self._budget.holding(self._pipeline.work_bytes(width, height)):
-                    _hand_over(load, self._added(load, PreparedImages(), number, pixels, False))
+                    hand_over(load, self._added(load, PreparedImages(), number, pixels, False))
             except ImageError as failure:
                 load.errors[load.indices[number]] = str(failure)
 
@@ -89,7 +89,7 @@ class Loader:
             samples = PreparedImages()
             for place, pixels in zip(group, decoded, strict=True):
                 if pixels is None or samples.pixel_count > _GROUP_PIXELS:
-                    samples = _hand_over(load, samples)
+                    samples = hand_over(load, samples)
                 try:
                     if pixels is None:
                         self._load_alone(load, start + place, run, place)
@@ -97,7 +97,7 @@ class Loader:
                         self._added(load, samples, start + place, pixels, True)
                 except ImageError as failure:
                     load.errors[load.indices[start + place]] = str(failure)
-            _hand_over(load, samples)
+            hand_over(load, samples)
             del decoded, pixels
 
     def _groups(self, run: Encoded) -> Iterator[tuple[list[int], bool]]:
@@ -160,10 +160,10 @@ class Loader:
                 run.digests[place] = whole.digests[0]
             if not isinstance(content, np.ndarray):
                 raise content or ImageError("the file grew while it was read", "run the same command again")
-            _hand_over(load, self._added(load, PreparedImages(), number, *decode(content, kind, decoder)))
+            hand_over(load, self._added(load, PreparedImages(), number, *decode(content, kind, decoder)))
 
 
-def _hand_over(load: Load, samples: PreparedImages) -> PreparedImages:
+def hand_over(load: Load, samples: PreparedImages) -> PreparedImages:
     if len(samples):
         load.consume(samples)
         samples.forget_pixels()

@@ -1,7 +1,9 @@
 """A user's own function in the place of a recipe's steps."""
 
+import contextlib
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from PIL import Image
@@ -18,6 +20,18 @@ from fastbin._steps.spec import ITEM_BYTES, Spec
 from fastbin._steps.values import is_clipped, quantised
 
 _MOST_AXES = 8  # With more, a .npy header could outgrow its 128 bytes.
+
+
+@contextlib.contextmanager
+def as_argument(image: Image.Image, takes: str) -> Iterator[Image.Image | str]:
+    """A part of an image has no file, so a function that takes a path gets it as a PNG."""
+    if takes == "image":
+        yield image
+        return
+    with tempfile.NamedTemporaryFile(suffix=".png") as file:
+        image.save(file, "PNG", compress_level=0)
+        file.flush()
+        yield file.name
 
 
 class FunctionPipeline(Pipeline):
@@ -69,7 +83,11 @@ class FunctionPipeline(Pipeline):
         return stored
 
     def cutter(self, pixels: np.ndarray, bgr: bool) -> Callable[[int], PreparedImage]:
-        return lambda tile: self.sample(pillow_rgb(pixels[..., ::-1] if bgr else pixels))
+        def cut(tile: int) -> PreparedImage:
+            with as_argument(pillow_rgb(pixels[..., ::-1] if bgr else pixels), self.step.takes) as argument:
+                return self.sample(argument)
+
+        return cut
 
     def work_bytes(self, width: int, height: int) -> int:
         return 2 * self.stored_bytes(width, height)

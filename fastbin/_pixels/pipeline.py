@@ -18,10 +18,11 @@ _STRIP_BYTES = 256  # The kernel's scratch memory for each column of the image, 
 
 
 class Pipeline(abc.ABC):
-    def __init__(self, steps: tuple[Step, ...], spec: Spec, decoder: str) -> None:
+    def __init__(self, steps: tuple[Step, ...], spec: Spec, decoder: str, bgr: bool = False) -> None:
         self.steps = steps
         self.spec = spec
         self.decoder = decoder
+        self.bgr = bgr  # The order of the tensor's channels, and so of the steps' numbers.
         self.tiles = steps[-1] if steps and isinstance(steps[-1], Tiles) else None
 
     @abc.abstractmethod
@@ -70,12 +71,11 @@ class FusedPipeline(Pipeline):
     """The kernel's last pass makes the tensor, where the sink wants it."""
 
     def __init__(self, steps: tuple[Step, ...], spec: Spec, decoder: str, bgr: bool, pillow_order: str) -> None:
-        super().__init__(steps, spec, decoder)
-        self._bgr = bgr
+        super().__init__(steps, spec, decoder, bgr)
         self._passes = Planner(steps, spec, pillow_order, 1 if decoder == "opencv-grey" else 3).passes
 
     def prepare(self, pixels: np.ndarray, bgr: bool, tile: int = 0) -> PreparedImage:
-        swap = bgr != self._bgr
+        swap = bgr != self.bgr
         *earlier, last = self._passes(pixels.shape[1], pixels.shape[0], tile)
         for each in earlier:
             sample = _sample(each, pixels, swap)

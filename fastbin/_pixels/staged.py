@@ -25,7 +25,7 @@ _BYTES_PER_PIXEL = 48  # Two images of three float64 channels.
 
 class StagedPipeline(Pipeline):
     def __init__(self, steps: tuple[Step, ...], spec: Spec, decoder: str, bgr: bool, pillow_order: str) -> None:
-        super().__init__(steps, spec, decoder)
+        super().__init__(steps, spec, decoder, bgr)
         self._head = None
         self._fused = 0
         if decoder != "mask":

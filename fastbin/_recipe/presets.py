@@ -5,7 +5,8 @@ from dataclasses import replace
 from fastbin._base import checks
 from fastbin._recipe.recipe import Recipe
 from fastbin._recipe.variants import Moment, resized, with_moments
-from fastbin._steps.framing import Crop, Pad
+from fastbin._steps.box_warp import BoxWarp
+from fastbin._steps.framing import Crop, Flip, Pad
 from fastbin._steps.grey import Grey
 from fastbin._steps.normalize import Arithmetic, Cast, Normalize
 from fastbin._steps.resize import Resize
@@ -18,6 +19,7 @@ _HALF = Normalize(mean=0.5, std=0.5)
 _SHORT_256 = Resize(mode="short-side", side=256)
 _CENTRE_224 = Crop(width=224, height=224)
 _MMCV = Normalize(form="mmcv", mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+_PERSON = BoxWarp(width=192, height=256)
 _COVER = "max(240 / h, 320 / w)"
 
 PRESETS = {
@@ -120,6 +122,8 @@ PRESETS = {
         ],
         decoder="opencv",
     ),
+    "hrnet": Recipe(steps=[_PERSON, _IMAGENET], decoder="opencv-no-exif"),
+    "hrnet-mirrored": Recipe(steps=[_PERSON, Flip(), _IMAGENET], decoder="opencv-no-exif"),
 }
 PRESET_NAMES = tuple(PRESETS)
 

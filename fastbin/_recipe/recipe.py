@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fastbin._base import checks
 from fastbin._base.errors import RefusedError
+from fastbin._steps.box_warp import BoxWarp
 from fastbin._steps.function import Function
 from fastbin._steps.geometry import fixed_size
 from fastbin._steps.grey import Grey
@@ -199,7 +200,7 @@ def traps(recipe: Recipe) -> Iterator[str]:
 
 
 def resamplers(recipe: Recipe) -> set[str]:
-    return {step.resampler for step in recipe.steps if isinstance(step, Resize | Warp)}
+    return {step.resampler for step in recipe.steps if isinstance(step, Resize | Warp | BoxWarp)}
 
 
 def installed_pillow_order() -> str:

@@ -11,7 +11,7 @@ from fastbin._base.errors import RefusedError
 from fastbin._base.limits import MAX_RECIPE_BYTES
 from fastbin._base.text import read_text
 from fastbin._recipe.recipe import Recipe, function_of
-from fastbin._steps import framing, function, grey, normalize, resize, tiles, warp  # noqa: F401  (they fill OPS)
+from fastbin._steps import box_warp, framing, function, grey, normalize, resize, tiles, warp  # noqa: F401  (fill OPS)
 from fastbin._steps.step import OPS, Step
 
 VERSION = 2

@@ -2,14 +2,17 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastbin._base.columns import objects
 from fastbin._base.errors import ImageError, RefusedError
-from fastbin._recipe.recipe import Recipe, function_of, is_tiled, pipeline_of
+from fastbin._recipe.recipe import Recipe, is_tiled, pipeline_of
 from fastbin._sources.reader import Reader
 from fastbin._sources.sample import Region, Sample, Sampling, region_option
 from fastbin._sources.source import Source
@@ -19,9 +22,11 @@ from fastbin._steps.geometry import geometry_of
 from fastbin._steps.spec import Size
 from fastbin._steps.step import whole
 from fastbin._steps.tiles import TILE_FIELDS
+from fastbin._system.machine import usable_memory
 from fastbin._system.threads import map_pieces
 
 _IMAGES_PER_THREAD = 256
+_BYTES_PER_SAMPLE = 1500  # The peak of a job that resumes: names, file names, the plan and the journal.
 
 
 def sampling_of(source: Source, recipe: Recipe) -> Sampling:
@@ -50,8 +55,8 @@ class RegionReader(View):
 
     def describe(self, index: int) -> str:
         sample = self.sample(index)
-        region = sample._replace(tile=None).name.removeprefix(sample.image)
-        return super().describe(index) + region + (f", tile {sample.tile}" if self._known_size(index) else "")
+        tile = f", tile {sample.tile}" if self._known_size(index) else ""
+        return f"{super().describe(index)}{sample.region}{tile}"
 
     def decoded_size(self, index: int, decoder: str) -> Size:
         return self._known_size(index) or self.inner.decoded_size(int(self.places[index]), decoder)
@@ -64,14 +69,19 @@ class RegionReader(View):
 
     def name_fields(self, wanted: Sequence[str]) -> dict[str, Sequence[int | str]]:
         inherited = self.inner.name_fields(wanted).items()
-        fields: dict[str, Sequence[int | str]] = {key: [v[i] for i in self.places] for key, v in inherited}
-        if not self.sampling.tiled:
+        fields: dict[str, Any] = {key: objects(values)[self.places] for key, values in inherited}
+        tiles = np.zeros(len(self.names), np.int64)
+        if self.sampling.tiled:
+            fields["tile"] = [int(name.rpartition("#")[2]) for name in self.names]
+            tiles = np.array(fields["tile"])
+        if self.sampling.kind.counter in wanted:
+            regions = np.cumsum(tiles == 0)
+            fields[self.sampling.kind.counter] = (regions - regions[self.places.searchsorted(self.places)]).tolist()
+        if not self.sampling.tiled or not set(wanted).intersection(TILE_FIELDS[1:]):
             return fields
         samples = (self.sample(index, self._known_size(index)) for index in range(len(self.names)))
-        if not set(wanted).intersection(TILE_FIELDS[1:]):
-            return fields | {"tile": [sample.tile or 0 for sample in samples]}
         numbers = functools.cache(self._numbers)
-        rows = (numbers(one.size and one.region.size_in(one.size), one.tile) for one in samples)
+        rows = (numbers(_region_size(one), one.tile) for one in samples)
         return fields | dict(zip(TILE_FIELDS, zip(*rows, strict=True), strict=True))
 
     def _numbers(self, size: Size | None, tile: int) -> tuple[int, ...]:
@@ -89,33 +99,70 @@ class RegionReader(View):
         return tile, left, top, right, bottom, *size, *full
 
 
+def _region_size(sample: Sample) -> Size | None:
+    try:
+        return sample.size and sample.region.size_in(sample.size)
+    except ImageError:  # Loading reports it.
+        return None
+
+
 def as_samples(images: Reader, recipe: Recipe) -> Reader:
     """What the recipe makes one tensor each of. For tiles, it reads every image's header."""
-    kind, wanted = region_option(images.source.options)
-    if kind is Region and not is_tiled(recipe):
+    options = images.source.options
+    kind, wanted = region_option(options)
+    if "masks_of" in options and region_option(options["masks_of"]["images"]["options"])[0] is not Region:
+        raise RefusedError("--masks goes with whole images and tiles", "leave out either it or --boxes")
+    if isinstance(images, RegionReader) or (kind is Region and not is_tiled(recipe)):
         return images
-    if function_of(recipe):
-        raise RefusedError("a function takes whole images", "cut the regions inside it")
     sizes = _sizes(images, recipe.decoder) if is_tiled(recipe) else None
     tile_count = functools.cache(pipeline_of(recipe).tile_count)
+    most = _most_samples()
+    total = 0
     names = []
     labels = []
     places = []
+    counts = []
     for image, region, label in kind.find(images, wanted):
-        name = Sample(images.names[image], region=region).name
         count = 1
         if sizes and sizes[image][0]:
             try:
                 count = tile_count(*region.size_in(sizes[image]))
             except ImageError:
                 sizes[image] = sizes[image] if kind is not Region else (0, 0)
-        names += [f"{name}#{tile}" for tile in range(count)] if sizes else [name]
-        labels += [label] * count
-        places += [image] * count
-    if not names:
-        raise RefusedError(f"{images.source.path} has no such regions", "check the source and its flags")
-    listing: dict[str, Any] = listing_of(images) | {"names": names, "labels": None if labels[0] is None else labels}
-    return RegionReader(**listing, inner=images, places=np.array(places), recipe=recipe, sizes=sizes)
+        total += count
+        if total <= most:
+            names.append(images.names[image] + region.suffix)
+            labels.append(label)
+            places.append(image)
+            counts.append(count)
+    if not total:
+        raise RefusedError(f"no image of {images.source.path} has such a box", "check the flags that choose them")
+    if total > most:
+        raise RefusedError(
+            f"{images.source.path} gives {total:,} {'tiles' if sizes else 'boxes'}, and this machine's memory can "
+            f"list about {most:,}",
+            f"take a part at a time with --include or --sample{', or use larger tiles or strides' if sizes else ''}",
+        )
+    if sizes:
+        numbers = [f"#{tile}" for tile in range(max(counts))]
+        names = [name + number for name, count in zip(names, counts, strict=True) for number in numbers[:count]]
+    repeated = None if labels[0] is None else objects(labels).repeat(counts).tolist()
+    listing: dict[str, Any] = listing_of(images) | {"names": names, "labels": repeated}
+    if kind is not Region:  # The images' classes say nothing about their regions.
+        listing |= {"classes": None, "label_problem": ""}
+    return RegionReader(**listing, inner=images, places=np.repeat(places, counts), recipe=recipe, sizes=sizes)
+
+
+def _most_samples() -> int:
+    if sys.platform != "linux":
+        return sys.maxsize
+    import resource
+
+    room = usable_memory()
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        room = min(room, limit - mapped)
+    return max(room // _BYTES_PER_SAMPLE, 1)
 
 
 def _sizes(images: Reader, decoder: str) -> list[Size]:

@@ -7,20 +7,35 @@ import json
 import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from fastbin._steps.box_warp import BoxXYWH, box_warp_of
+from fastbin._steps.function import Function
 from fastbin._steps.geometry import geometry_of
 from fastbin._steps.spec import Size
 from fastbin._steps.step import Geometry, Step
 
 Label = int | str
 #: The source options that cut images into regions, each with its subclass of Region. Imported when used.
-REGIONS: dict[str, str] = {}
+#: The first one that a source has says which regions are wanted, and the others may narrow that down.
+REGIONS = dict.fromkeys(("boxes", "box_category", "box_score"), "fastbin._sources.boxes:Box")
+_COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 
 @dataclass(frozen=True)
 class Region:
     """A part of an image, which the recipe takes for the image. This class is all of it. Fields hold JSON's values."""
+
+    counter: ClassVar[str] = ""  # The field of a name pattern that numbers an image's regions.
+
+    def __str__(self) -> str:
+        """What follows the image's path in a message."""
+        return self.suffix
+
+    @property
+    def suffix(self) -> str:
+        """What follows the image's name in the stored form."""
+        return "#" + _COMPACT.encode(list(vars(self).values()))[1:-1] if vars(self) else ""
 
     @classmethod
     def find(cls, images: Any, wanted: Any) -> Iterable[tuple[int, Region, Label | None]]:
@@ -34,6 +49,10 @@ class Region:
     def size_in(self, size: Size) -> Size:
         left, top, right, bottom = self.window(size)
         return right - left, bottom - top
+
+    def outline(self, size: Size) -> BoxXYWH:
+        """What a box warp takes for the box."""
+        return *self.window(size)[:2], *self.size_in(size)
 
 
 WHOLE = Region()
@@ -49,17 +68,19 @@ class Sample(NamedTuple):
     @property
     def name(self) -> str:
         """The stored form: `cat.jpg`, `cat.jpg#3` for a tile, and `cat.jpg#10,20,30,40` for a region's fields."""
-        name = self.image
-        if self.region != WHOLE:
-            name += "#" + json.dumps(list(vars(self.region).values()), separators=(",", ":"))[1:-1]
+        name = self.image + self.region.suffix
         return name if self.tile is None else f"{name}#{self.tile}"
 
     def geometry(self, steps: Sequence[Step]) -> Geometry:
         """From the whole image to the tensor."""
         assert self.size
-        at = geometry_of(steps, *self.region.size_in(self.size), self.tile or 0)
-        if self.region == WHOLE:
-            return at
+        tile = self.tile or 0
+        if self.region == WHOLE or (steps and isinstance(steps[0], Function)):  # Its size on record is its tensor's.
+            return geometry_of(steps, *self.size, tile)
+        if warp := box_warp_of(steps):
+            start = warp._map(Geometry(*self.size), self.region.outline(self.size))
+            return geometry_of(steps[1:], *self.size, tile, start)
+        at = geometry_of(steps, *self.region.size_in(self.size), tile)
         left, top, _, _ = self.region.window(self.size)
         return replace(at, offset_x=at.offset_x - left * at.scale_x, offset_y=at.offset_y - top * at.scale_y)
 

@@ -14,16 +14,20 @@ ROUND: dict[str, Callable[[float], int]] = {
 }
 
 
-def walk(steps: Sequence[Step], width: int, height: int, tile: int = 0) -> Iterator[tuple[Step, Geometry]]:
-    """Each step, resolved for such an image, with where it leaves that."""
-    at = Geometry(width, height)
+def walk(
+    steps: Sequence[Step], width: int, height: int, tile: int = 0, start: Geometry | None = None
+) -> Iterator[tuple[Step, Geometry]]:
+    """Each step, resolved for such an image, with where it leaves that. Earlier steps have left it at `start`."""
+    at = start or Geometry(width, height)
     for step in steps:
         step = step._resolved(at.size, (width, height), tile)
         yield step, (at := step._map(at))
 
 
-def geometry_of(steps: Sequence[Step], width: int, height: int, tile: int = 0) -> Geometry:
-    return [Geometry(width, height), *(at for _, at in walk(steps, width, height, tile))][-1]
+def geometry_of(
+    steps: Sequence[Step], width: int, height: int, tile: int = 0, start: Geometry | None = None
+) -> Geometry:
+    return [start or Geometry(width, height), *(at for _, at in walk(steps, width, height, tile, start))][-1]
 
 
 def fixed_size(steps: Sequence[Step]) -> Size | None:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from fastbin._base.errors import RefusedError
+from fastbin._steps.box_warp import BoxWarp, box_warp_of
+from fastbin._steps.expressions import uses_original
 from fastbin._steps.framing import Crop, Flip, Pad
 from fastbin._steps.function import Function
 from fastbin._steps.grey import Grey
@@ -57,6 +59,10 @@ def check_order(steps: Sequence[Step], channels: int, mask: bool) -> None:
             raise RefusedError("a function is a whole recipe", "do the other steps inside it")
         if isinstance(step, Tiles) and index < len(steps) - 1:
             raise RefusedError("tiles are cut from the finished tensor, so that step must be the last")
+        if isinstance(step, BoxWarp) and index:
+            raise RefusedError("a box lies in the decoded image, so the box-warp step must be the first")
+        if box_warp_of(before) and any(map(uses_original, step._expressions())):
+            raise RefusedError("after a box-warp step, w0 and h0 have no meaning", "use w and h")
         if _BYTES_AGAIN in before and not isinstance(step, Tiles):
             raise RefusedError("only tiles may follow a cast to uint8")
         if floats and step._needs_bytes():

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 _MAX_SIDE = 32766  # OpenCV's warp keeps coordinates in 16 bits.
+WARP_RESAMPLERS = ("opencv-linear", "opencv-cubic", "opencv-nearest")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,7 @@ class Warp(Step, op="warp"):
         keep_lengths(self, ("width", "height"))
         for key in ("center_x", "center_y", "span"):
             keep_real(self, key, positive=key == "span")
-        checks.choice("resampler", self.resampler, ("opencv-linear", "opencv-cubic", "opencv-nearest"))
+        checks.choice("resampler", self.resampler, WARP_RESAMPLERS)
         object.__setattr__(self, "fill", checks.per_channel("fill", self.fill))
 
     def _terms(self) -> tuple[float, float, float]:
@@ -43,8 +44,7 @@ class Warp(Step, op="warp"):
         return k, whole(self.width) / 2 - k * float(self.center_x), whole(self.height) / 2 - k * float(self.center_y)
 
     def _map(self, at: Geometry) -> Geometry:
-        if max(at.size) > _MAX_SIDE:
-            raise ImageError(f"OpenCV cannot warp a side above {_MAX_SIDE:,}", "resize before the warp")
+        check_warpable(at.size)
         k, x, y = self._terms()
         size = whole(self.width), whole(self.height)
         return Geometry(*size, at.scale_x * k, at.scale_y * k, at.offset_x * k + x, at.offset_y * k + y)
@@ -56,16 +56,25 @@ class Warp(Step, op="warp"):
         return {"machine", "opencv", "opencv_ipp"}
 
     def _apply(self, pixels: np.ndarray, swapped: bool = False) -> np.ndarray:
-        import cv2
         import numpy as np
 
         k, x, y = self._terms()
-        source = pixels.astype(np.float32) if pixels.dtype == np.int32 else pixels  # OpenCV warps no int32.
-        warped = cv2.warpAffine(
-            source,
-            np.array([[k, 0, x], [0, k, y]]),
-            (whole(self.width), whole(self.height)),
-            flags=getattr(cv2, self.resampler.replace("opencv-", "INTER_").upper()),
-            borderValue=triple(self.fill)[:: -1 if swapped else 1],
-        )
-        return np.atleast_3d(warped).astype(pixels.dtype, copy=False)
+        size = whole(self.width), whole(self.height)
+        return warped(pixels, np.array([[k, 0, x], [0, k, y]]), size, self.resampler, self.fill, swapped)
+
+
+def check_warpable(size: Size) -> None:
+    if max(size) > _MAX_SIDE:
+        raise ImageError(f"OpenCV cannot warp a side above {_MAX_SIDE:,}", "resize before the warp")
+
+
+def warped(
+    pixels: np.ndarray, matrix: np.ndarray, size: Size, resampler: str, fill: float | Sequence[float], swapped: bool
+) -> np.ndarray:
+    import cv2
+    import numpy as np
+
+    source = pixels.astype(np.float32) if pixels.dtype == np.int32 else pixels  # OpenCV warps no int32.
+    method = getattr(cv2, resampler.replace("opencv-", "INTER_").upper())
+    result = cv2.warpAffine(source, matrix, size, flags=method, borderValue=triple(fill)[:: -1 if swapped else 1])
+    return np.atleast_3d(result).astype(pixels.dtype, copy=False)

@@ -6,8 +6,10 @@ import string
 from collections.abc import Iterable, Iterator
 
 from fastbin._base import checks
+from fastbin._base.columns import objects
 from fastbin._base.errors import RefusedError
 from fastbin._sources import Reader
+from fastbin._sources.regions import RegionReader
 from fastbin._steps.tiles import TILE_FIELDS
 
 COUNTERS = ("index", "number")  # From 0 and from 1.
@@ -24,7 +26,7 @@ def fields_of(pattern: str) -> set[str]:
     if not parts or re.search("[/\0]", pattern):
         raise RefusedError(f"the name pattern {pattern!r} needs a field, and can hold no slash", _EXAMPLE)
     for field, form, conversion in parts:
-        checks.choice(f"a field of {pattern!r}", field, (*COUNTERS, *_TEXTS, *TILE_FIELDS))
+        checks.choice(f"a field of {pattern!r}", field, (*COUNTERS, *_TEXTS, *TILE_FIELDS, "box"))
         if conversion or not re.fullmatch("s?" if field in _TEXTS else "(0[0-9]{1,2})?d?", form or ""):
             raise RefusedError(f"the name pattern {pattern!r} can only pad numbers with zeros", _EXAMPLE)
     return {str(part[0]) for part in parts}
@@ -41,6 +43,10 @@ def names_from(pattern: str, reader: Reader, count: int) -> Iterator[str]:
 def _column(field: str, reader: Reader, count: int) -> Iterable[int | str]:
     if field in COUNTERS:
         return range(count) if field == "index" else range(1, count + 1)
+    if isinstance(reader, RegionReader) and field in _TEXTS:  # A sample's own name also says where its region is.
+        return objects(list(_column(field, reader.inner, count)))[reader.places]
+    if field == "box":
+        raise RefusedError("{box} is a field of boxes", "add --boxes, or take it out of --names")
     if field == "folder":
         folders = (os.path.dirname(os.path.normpath(reader.describe(index))) for index in range(len(reader.names)))
         return map(os.path.basename, folders)

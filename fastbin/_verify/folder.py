@@ -12,6 +12,7 @@ from typing import IO
 
 import numpy as np
 import torch
+from PIL import Image
 
 from fastbin._base.errors import SHORTAGES, FastbinError, ImageError
 from fastbin._base.user_code import check_code
@@ -85,6 +86,7 @@ class _Check:
         self.reader = as_samples(self._images, self._recipe)
         self._function = function_of(self._recipe)
         self._tiles_of = functools.lru_cache(maxsize=2)(self._reference)
+        self._decoded_once = functools.lru_cache(maxsize=2)(self._decoded)
         if self._function:
             check_code(self._function.name, self._function.code)
         self.names = file_names(self.reader, self._packing)
@@ -111,17 +113,14 @@ class _Check:
         return tensor[sample.tile]
 
     def _reference(self, index: int, region: Region = WHOLE) -> np.ndarray:
-        if self._function and self._function.takes == "path":
+        if self._function and self._function.takes == "path" and region == WHOLE:
             with function_input(self._images, index, "path") as path:
                 return called(self._recipe, path)
+        return reference(self._recipe, (self._decoded if region == WHOLE else self._decoded_once)(index), region)
+
+    def _decoded(self, index: int) -> Image.Image:
         with self._images.open(index) as file:
-            image = open_image(file, self._recipe.decoder)
-            if region != WHOLE and isinstance(image, np.ndarray):
-                left, top, right, bottom = region.window((image.shape[1], image.shape[0]))
-                image = image[top:bottom, left:right].copy()
-            elif region != WHOLE and not isinstance(image, np.ndarray):
-                image = image.crop(region.window(image.size))
-            return reference(self._recipe, image)
+            return open_image(file, self._recipe.decoder)
 
     def _memory(self, file: int) -> int:
         """What the reference needs for the file's most demanding image, going by their headers."""

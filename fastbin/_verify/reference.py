@@ -11,6 +11,8 @@ from torchvision.transforms import InterpolationMode, functional, v2
 
 from fastbin._base.user_code import call, import_object
 from fastbin._recipe.recipe import Recipe, function_of, installed_pillow_order
+from fastbin._sources.sample import WHOLE, Region
+from fastbin._steps.box_warp import BoxWarp
 from fastbin._steps.framing import Crop, Flip, Pad
 from fastbin._steps.grey import Grey
 from fastbin._steps.normalize import ValueStep
@@ -50,9 +52,16 @@ def open_image(file: IO[bytes], decoder: str) -> Image.Image:
     return Image.fromarray(pixels if decoder == "opencv-grey" else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB))
 
 
-def reference(recipe: Recipe, image: Image.Image) -> np.ndarray:
+def reference(recipe: Recipe, image: Image.Image, region: Region = WHOLE) -> np.ndarray:
     """The tensor of an image as `open_image` gives it. With tiles, all of them along a first axis."""
-    if function_of(recipe):
+    box = sizes.box_of(region, image.size)
+    if region != WHOLE and not any(isinstance(step, BoxWarp) for step in recipe.steps):
+        image = image.crop(sizes.window_of(region, image.size))
+    if (function := function_of(recipe)) and function.takes == "path" and region != WHOLE:
+        with tempfile.TemporaryDirectory() as folder:
+            Image.fromarray(np.asarray(image)).save(path := f"{folder}/box.png")
+            return called(recipe, path)
+    if function:
         return called(recipe, image)
     if recipe.decoder == "mask":
         tensor = torch.from_numpy(np.array(image.getdata() if image.mode == "1" else image, np.int32))
@@ -63,11 +72,13 @@ def reference(recipe: Recipe, image: Image.Image) -> np.ndarray:
     left_to_device: list[ValueStep] = []
     for step in recipe.steps:
         keys = sizes.keys_of(step, _size(tensor), image.size)
-        if isinstance(step, Crop | Pad | Warp | Tiles):
+        if isinstance(step, Crop | Pad | Warp | BoxWarp | Tiles):
             keys.fill = _levels_of(np.resize(keys.fill or 0.0, 3).tolist(), left_to_device, keys)
         if isinstance(step, Tiles):
             return np.stack([stored(tile, recipe) for tile in _tiles(tensor, keys)])
-        if not isinstance(step, ValueStep):
+        if isinstance(step, BoxWarp):
+            tensor = _warp(tensor, keys, sizes.box_matrix(keys, box))
+        elif not isinstance(step, ValueStep):
             tensor = _after(tensor, step, keys, recipe.pillow_order)
         elif recipe.pixel_format:
             left_to_device.append(step)
@@ -99,7 +110,9 @@ def _after(tensor: torch.Tensor, step: Step, keys: Any, pillow_order: str) -> to
     if isinstance(step, Grey):
         return _grey(tensor, step).expand(step.channels, -1, -1)
     if isinstance(step, Warp):
-        return _warp(tensor, keys)
+        k = keys.width / keys.span
+        shifts = keys.width / 2 - k * keys.center_x, keys.height / 2 - k * keys.center_y
+        return _warp(tensor, keys, np.array([[k, 0, shifts[0]], [0, k, shifts[1]]]))
     raise unknown_step(step, "the reference")
 
 
@@ -150,9 +163,7 @@ def _resize(tensor: torch.Tensor, step: Any, order: str) -> torch.Tensor:
     return _tensor(functional.resize(image, [height, width], mode))
 
 
-def _warp(tensor: torch.Tensor, step: Any) -> torch.Tensor:
-    k = step.width / step.span
-    matrix = np.array([[k, 0, step.width / 2 - k * step.center_x], [0, k, step.height / 2 - k * step.center_y]])
+def _warp(tensor: torch.Tensor, step: Any, matrix: np.ndarray) -> torch.Tensor:
     source = _array(tensor.float() if tensor.dtype == torch.int32 else tensor)
     size = (step.width, step.height)
     method = _opencv_method(step.resampler)

@@ -1,12 +1,17 @@
 """The reference's own arithmetic of sizes and offsets."""
 
 import math
+from fractions import Fraction
 from types import SimpleNamespace
 from typing import Any
 
+import cv2
+import numpy as np
 import torch
 from torchvision.transforms import InterpolationMode, functional
 
+from fastbin._sources.boxes import Box
+from fastbin._sources.sample import Region
 from fastbin._steps.spec import Size
 from fastbin._steps.step import Step
 
@@ -81,3 +86,46 @@ def margins(step: Any, size: Size) -> list[int]:
 def tile_starts(side: int, tile: int, stride: int) -> list[int]:
     last = max(side - tile, 0)
     return [*range(0, last, stride or tile), last]
+
+
+def window_of(region: Region, size: Size) -> tuple[int, int, int, int]:
+    """The pixels that a box touches, in exact arithmetic and to a millionth of a pixel."""
+    if not isinstance(region, Box):
+        return region.window(size)
+    ends = []
+    for start, length, side in ((region.x, region.width, size[0]), (region.y, region.height, size[1])):
+        first = math.floor(Fraction(start) + Fraction(1, 10**6))
+        last = max(math.ceil(Fraction(start) + Fraction(length) - Fraction(1, 10**6)), first + 1)
+        ends.append(np.clip([first, last], 0, side).tolist())
+        if length <= 0 or ends[-1][0] == ends[-1][1]:
+            raise ValueError("the box holds no pixel")
+    return ends[0][0], ends[1][0], ends[0][1], ends[1][1]
+
+
+def box_of(region: Region, size: Size) -> np.ndarray:
+    """The corner and the size that HRNet's loader starts from."""
+    corners = np.array(window_of(region, size), np.float64).reshape(2, 2)
+    if not isinstance(region, Box):
+        return np.array([corners[0], corners[1] - corners[0]])
+    box = np.array([[region.x, region.y], [region.width, region.height]], np.float64)
+    if region.score is None:
+        box[0] = box[0].clip(0)
+        box[1] = (np.minimum(np.subtract(size, 1), box[0] + (box[1] - 1).clip(0)) - box[0]).clip(0)
+    return box
+
+
+def box_matrix(step: Any, box: np.ndarray) -> np.ndarray:
+    def triangle(centre: np.ndarray, width: float) -> np.ndarray:
+        points = np.zeros((3, 2), np.float32)
+        points[0] = centre
+        points[1] = points[0] + np.array([0, -0.5 * width], np.float64)
+        across, down = points[0] - points[1]
+        points[2] = points[1] + np.array([-down, across], np.float32)
+        return points
+
+    aspect = step.width / step.height
+    width, height = box[1]
+    scale = np.array([height * aspect if width < aspect * height else width]) / 200
+    span = scale.astype(np.float32) * step.enlarge * 200.0
+    middle = np.array([step.width, step.height]) / 2
+    return cv2.getAffineTransform(triangle(box[0] + box[1] / 2, float(span[0])), triangle(middle, step.width))
