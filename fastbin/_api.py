@@ -4,15 +4,17 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from fastbin._base.checks import PathLike
+from fastbin._base.errors import ImageError
 from fastbin._convert.conversion import execute, prepare
-from fastbin._convert.job import Report, as_recipe, fitted, job_of
+from fastbin._convert.job import Failure, Report, as_recipe, fitted, job_of
 from fastbin._loading.stream import Batch, batches
 from fastbin._options.convert import ConvertOptions
 from fastbin._options.record import KeywordsOf
 from fastbin._options.stream import StreamOptions
 from fastbin._recipe.recipe import Recipe, pipeline_of
 from fastbin._sources import Source, open_source
-from fastbin._system.machine import usable_cpus
+
+_log = logging.getLogger("fastbin")
 
 
 @KeywordsOf(ConvertOptions)
@@ -31,12 +33,25 @@ def convert(
 def stream(source: PathLike | Iterable[PathLike], recipe: Recipe | str, options: StreamOptions) -> Iterator[Batch]:
     """The batches of a source, or of a list of image paths, in order and in bounded memory.
 
-    The last batch may be short. A bad image raises `ImageError` when its batch is due.
+    `limit`, `shard` and `last_batch` are as in `convert`, but the last batch is short by default. A bad image raises
+    `ImageError` when its batch is due. With `on_error="skip"` it is logged and left out, and the next images fill
+    its batch. A function as `on_error` is called with the `Failure` in place of that log line.
     """
     recipe = as_recipe(recipe)
     pipeline_of(recipe)  # So that a refusal comes now, not at the first batch.
     reader = open_source(Source.at(source, options))
     reader.check_order(range(len(reader.names)), "a stream")
-    for note in reader.notes:
-        logging.getLogger("fastbin").warning("%s", note)
-    return batches(*fitted(reader, recipe, options.batch_size), options.batch_size, options.workers or usable_cpus())
+    samples, recipe = fitted(reader, recipe, options.batch_size)
+    for note in samples.notes:
+        _log.warning("%s", note)
+
+    def report(index: int, reason: str) -> None:
+        image = samples.describe(index)
+        if callable(options.on_error):
+            options.on_error(Failure(image, reason))
+        elif options.on_error == "skip":
+            _log.error("%s: %s", image, reason)
+        else:
+            raise ImageError(f"{image}: {reason}")
+
+    return batches(samples, recipe, options, report)

@@ -77,7 +77,7 @@ class RegionLoader(Loader):
     def __init__(self, reader: RegionReader, recipe: Recipe, stopped: Callable[[], bool]) -> None:
         super().__init__(reader.inner, recipe, stopped)
         self._regions = reader
-        self._warp = box_warp_of(recipe.steps)
+        self._warp = box_warp_of(self._pipeline.steps)
         self._rest = pipeline_of(replace(recipe, steps=recipe.steps[1:])) if self._warp else self._pipeline
         self._notes_tensors = bool(function_of(recipe))
         self._counts = np.bincount(reader.places)

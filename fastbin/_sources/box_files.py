@@ -2,20 +2,24 @@
 
 import json
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastbin._base.errors import RefusedError
 from fastbin._base.text import read_text
+from fastbin._sources.datasets import coco_table
+from fastbin._sources.source import Source
+from fastbin._steps.box_warp import BoxXYWH
 
 ImageKey = int | str
-_FARTHEST = 1e9
+_FARTHEST = 1e12
 _FORMAT = 'each needs "image_id", "category_id" and "bbox": [x, y, width, height]'
 
 
 class BoxEntry(NamedTuple):
     image: ImageKey
     category: int | str
-    box: tuple[float, ...]
+    box: BoxXYWH
     score: float | None  # None for an annotation.
     posed: bool  # Whether it is one object with an area and a labelled keypoint.
 
@@ -32,13 +36,28 @@ class BoxFile(NamedTuple):
     categories: tuple[tuple[int | str, str], ...] = ()  # Ids and names.
 
 
+class _Fault(str):
+    pass
+
+
+def annotations_of(source: Source, with_boxes: bool) -> BoxFile:
+    """Its images are in the order of the source's reader."""
+    if table := coco_table(source.path, source.options.get("split"), source.detail):
+        table |= {"annotations": list(map(_compact, table["annotations"]))}
+        return _box_file(source.path, table, with_boxes)
+    return read_box_file(source.path, with_boxes)
+
+
 def read_box_file(path: str, with_boxes: bool = True) -> BoxFile:
+    text = read_text(path)
     try:
-        table = json.loads(read_text(path), object_hook=_compact)
-    except RefusedError:
-        raise
+        table = json.loads(text, object_hook=_compact)
     except (ValueError, RecursionError) as error:
         raise RefusedError(f"{path}: not valid JSON ({error})", "fetch or save the file again") from None
+    return _box_file(path, table, with_boxes)
+
+
+def _box_file(path: str, table: Any, with_boxes: bool) -> BoxFile:
     if isinstance(table, list):
         return BoxFile([box._replace(score=1) if box.score is None else box for box in _checked(path, table)])
     try:
@@ -74,30 +93,42 @@ def _compact(table: dict[str, Any]) -> Any:
     """Called while parsing, which keeps the polygons out of memory. A bad box becomes the text of its fault."""
     if "bbox" not in table and ("image_id" not in table or "file_name" in table):
         return table
-    key = "bbox"
-    try:
-        box = tuple(map(_number, table[key]))
-        if len(box) != 4:
-            raise ValueError
-        image = key_of(table[key := "image_id"])
-        category = key_of(table[key := "category_id"])
-        score = None if table.get(key := "score") is None else _number(table[key])
-        labelled = any(_number(each) > 0 for each in (table.get(key := "keypoints") or ())[2::3])
-        posed = labelled and not _number(table.get(key := "iscrowd") or 0) and _number(table.get(key := "area", 1)) > 0
-    except (LookupError, TypeError, ValueError, OverflowError):
-        return f'has no usable "{key}"'
-    return BoxEntry(image, category, box, score, posed)
+    values = []
+    for key, (read, default) in _KEYS.items():
+        try:
+            values.append(read(default if table.get(key) is None else table[key]))
+        except (LookupError, TypeError, ValueError, OverflowError):
+            return _Fault(f'has no usable "{key}"')
+    image, category, box, score, labelled, crowd, area = values
+    return BoxEntry(image, category, box, score, labelled and not crowd and area > 0)
+
+
+def _box(values: Any) -> BoxXYWH:
+    x, y, width, height = map(_number, values if isinstance(values, list | tuple) else ())
+    return x, y, width, height
 
 
 def _number(value: Any) -> float:
-    if not math.fabs(number := float(value)) < _FARTHEST**2:
+    if not math.fabs(number := float(value)) < _FARTHEST:
         raise ValueError
     return int(number) if number.is_integer() else number
+
+
+# How each key of an entry is read, and what stands in for it if it is missing.
+_KEYS: dict[str, tuple[Callable[[Any], Any], Any]] = {
+    "image_id": (key_of, None),
+    "category_id": (key_of, None),
+    "bbox": (_box, None),
+    "score": (lambda value: None if value is None else _number(value), None),
+    "keypoints": (lambda values: max(values[2::3], default=0) > 0, ()),
+    "iscrowd": (float, 0),
+    "area": (float, 1),
+}
 
 
 def _checked(path: str, entries: list[Any]) -> list[BoxEntry]:
     for number, entry in enumerate(entries, 1):
         if not isinstance(entry, BoxEntry):
-            fault = entry if isinstance(entry, str) and entry.startswith("has no usable") else "is not a box"
+            fault = entry if isinstance(entry, _Fault) else "is not a box"
             raise RefusedError(f"{path}: entry {number:,} {fault}", _FORMAT)
     return entries

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastbin._base.errors import ImageError, RefusedError
 from fastbin._options.regions import BOX_WORDS
-from fastbin._sources.box_files import BoxEntry, BoxFile, ImageKey, key_of, read_box_file
+from fastbin._sources.box_files import BoxEntry, BoxFile, ImageKey, annotations_of, key_of, read_box_file
 from fastbin._sources.reader import Reader
 from fastbin._sources.sample import Label, Region
 from fastbin._sources.views import View
@@ -57,7 +57,7 @@ class Box(Region):
             images.notes.append(f"{cause}; they are skipped")
         for index, place in enumerate(places):
             for number, entry in enumerate(by_place.pop(place, ())):
-                yield index, cls(number, *entry.box, *targets[entry.image][1], entry.score), entry.category  # type: ignore
+                yield index, cls(number, *entry.box, *targets[entry.image][1], entry.score), entry.category
 
     def window(self, size: Size) -> tuple[int, int, int, int]:
         """Every pixel of the image that the box touches."""
@@ -106,13 +106,13 @@ def _read(images: Reader, wanted: str) -> tuple[list[BoxEntry], _Targets]:
         raise RefusedError("a box's label is its category", "leave out --labels, --label-column and --classes")
     if wanted in BOX_WORDS and not annotated:
         raise RefusedError(
-            f"--boxes {wanted} reads a COCO annotation file, and {source.path} is none",
-            "give that file as the source, and the images' folder with --images",
+            f"--boxes {wanted} reads annotations, and {source.path} holds only images",
+            "give the annotation file as the source, and the images' folder with --images",
         )
     path = source.path if wanted in BOX_WORDS else wanted
-    file = read_box_file(path)
+    file = annotations_of(source, with_boxes=True) if wanted in BOX_WORDS else read_box_file(path)
     if annotated and (wanted in BOX_WORDS or file.images is None):
-        listed = file if wanted in BOX_WORDS else read_box_file(source.path, with_boxes=False)
+        listed = file if wanted in BOX_WORDS else annotations_of(source, with_boxes=False)
         file = listed._replace(boxes=file.boxes)
         if len(listed.images or ()) != len(images.names):
             raise RefusedError(f"{source.path} changed while it was read", "run the same command again")

@@ -2,6 +2,8 @@
 
 import hashlib
 import platform
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -55,3 +57,13 @@ def test_the_files_are_the_original_scripts(cli, shared, golden, command):
     wanted = {name: digest for digest, name in map(str.split, (shared / f"golden/{golden}.sha256").open())}
     assert {name: hashlib.sha256(Path(name).read_bytes()).hexdigest() for name in wanted} == wanted
     assert {str(path) for path in Path().rglob("*.bin")} <= wanted.keys()
+
+
+def test_hrnet_is_the_authors_loader(cli, shared):
+    if platform.machine() != "x86_64" or cv2.__version__.startswith("4."):
+        pytest.skip("no digests were taken with this OpenCV")
+    subprocess.run([sys.executable, shared / "scoring/make_pose.py", ".", "1"], check=True)
+    annotations = "annotations/person_keypoints_val2017.json"
+    assert cli(f"convert {annotations} bins --boxes keypoints --preset hrnet --names {{index:012d}}").code == 0
+    lines = (shared / "scoring/pose-seed1.sha256").read_text().splitlines()
+    assert digests("bins") == {Path(file).name: digest for digest, file in map(str.split, lines)}
