@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import fastbin
+from fastbin._infer import runners
 from fastbin._steps.box_warp import BoxWarp
 from tests.support import encoded, identities, noise, tensors
 
@@ -141,14 +142,16 @@ def test_boxes_have_tiles(here):
 
 @pytest.mark.parametrize("workers", [1, 3, 8])
 @pytest.mark.parametrize("command", ["convert", "stream", "run"])
-def test_each_image_is_decoded_once(here, decoded, workers, command):
+def test_each_image_is_decoded_once(here, monkeypatch, decoded, workers, command):
     dataset([(image, 1, [at % 50, 2, 9, 9]) for image in (10, 20, 30) for at in range(70)])
     if command == "convert":
         count = fastbin.convert("a.json", "out", SMALL, boxes="annotations", workers=workers).converted
     elif command == "stream":
         count = len(list(fastbin.stream("a.json", SMALL, boxes="annotations", workers=workers)))
     else:
-        count = fastbin.run("a.json", "out", SMALL, model=lambda x: x[:, 0], boxes="annotations", workers=workers).run
+        monkeypatch.setitem(runners.RUNNERS, ".mean", "tests.test_seams:MeanRunner")
+        recipe = fastbin.Recipe(steps=SMALL.steps)
+        count = fastbin.run("a.json", "out", recipe, model="a.mean", boxes="annotations", workers=workers).run
     assert (count, len(decoded)) == (210, 3)
 
 
@@ -270,15 +273,17 @@ def test_the_reference_agrees_and_sees_a_wrong_byte(cli, here, monkeypatch, name
     drawn = np.hstack([random.uniform(-2, 36, (24, 2)), random.uniform(3, 50, (24, 2))]).round(2).tolist()
     dataset([*OBJECTS, *((20, 1, box) for box in drawn)])
     recipe = VERIFIED[name]
+    command = "verify out"
     if isinstance(recipe, str):
         Path(f"verified_{name}_{boxes[0]}.py").write_text(FUNCTIONS)
         monkeypatch.syspath_prepend(here)
         recipe = fastbin.from_function(f"verified_{name}_{boxes[0]}:{recipe}", takes=name)
+        command += f" --function {recipe.steps[0].name}"
     assert fastbin.convert("a.json", "out", recipe, boxes=boxes).ok
-    assert cli("verify out").code == 0
+    assert cli(command).code == 0
     path = max(Path("out").glob("*.bin"))
     path.write_bytes(bytes([path.read_bytes()[0] ^ 1]) + path.read_bytes()[1:])
-    assert cli("verify out").code == 1
+    assert cli(command).code == 1
 
 
 def test_a_yolo_dataset_has_boxes(here):

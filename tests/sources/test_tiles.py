@@ -113,3 +113,14 @@ def test_run_gives_a_command_every_tile(wanted):
     copy = ["sh", "-c", 'cp "$0"/*.bin "$1"', "{inputs}", "{outputs}"]
     assert finish(start("run", "in", "results", "--recipe", "r.toml", "--", *copy))[0] == 0
     assert tensors("results") == wanted
+
+
+def test_a_listing_that_cannot_fit_is_refused_before_it_is_made_and_a_part_of_it_is_not(here, monkeypatch):
+    from fastbin._sources import regions
+
+    monkeypatch.setattr(regions, "usable_memory", lambda: 100 * regions._BYTES_PER_SAMPLE)
+    images("in", 3, (40, 40))
+    recipe = fastbin.Recipe(steps=[fastbin.Tiles(width=4, height=4)])
+    with pytest.raises(fastbin.RefusedError, match=r"gives 300 tiles.*about 100.*--include"):
+        fastbin.convert("in", "out", recipe, limit=1, dry_run=True)
+    assert fastbin.convert("in", "out", recipe, include="001.jpg").converted == 100
