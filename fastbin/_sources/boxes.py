@@ -26,7 +26,7 @@ _Targets = dict[ImageKey, tuple[int, Size]]  # Each image's place in the whole s
 
 
 @dataclass(frozen=True)
-class Box(Region):
+class BoxRegion(Region):
     number: int  # Among its image's boxes, from 0.
     x: float
     y: float

@@ -18,7 +18,7 @@ from fastbin._steps.step import Geometry, Step
 Label = int | str
 #: The source options that cut images into regions, each with its subclass of Region. Imported when used.
 #: The first one that a source has says which regions are wanted, and the others may narrow that down.
-REGIONS = dict.fromkeys(("boxes", "box_category", "box_score"), "fastbin._sources.boxes:Box")
+REGIONS = dict.fromkeys(("boxes", "box_category", "box_score"), "fastbin._sources.boxes:BoxRegion")
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 

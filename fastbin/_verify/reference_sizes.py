@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torchvision.transforms import InterpolationMode, functional
 
-from fastbin._sources.boxes import Box
+from fastbin._sources.boxes import BoxRegion
 from fastbin._sources.sample import Region
 from fastbin._steps.spec import Size
 from fastbin._steps.step import Step
@@ -90,7 +90,7 @@ def tile_starts(side: int, tile: int, stride: int) -> list[int]:
 
 def window_of(region: Region, size: Size) -> tuple[int, int, int, int]:
     """The pixels that a box touches, in exact arithmetic and to a millionth of a pixel."""
-    if not isinstance(region, Box):
+    if not isinstance(region, BoxRegion):
         return region.window(size)
     ends = []
     for start, length, side in ((region.x, region.width, size[0]), (region.y, region.height, size[1])):
@@ -105,7 +105,7 @@ def window_of(region: Region, size: Size) -> tuple[int, int, int, int]:
 def box_of(region: Region, size: Size) -> np.ndarray:
     """The corner and the size that HRNet's loader starts from."""
     corners = np.array(window_of(region, size), np.float64).reshape(2, 2)
-    if not isinstance(region, Box):
+    if not isinstance(region, BoxRegion):
         return np.array([corners[0], corners[1] - corners[0]])
     box = np.array([[region.x, region.y], [region.width, region.height]], np.float64)
     if region.score is None:

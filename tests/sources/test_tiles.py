@@ -10,7 +10,7 @@ from PIL import Image
 import fastbin
 from fastbin import Cast, Recipe, Resize, Tiles
 from fastbin._loading import loader
-from tests.support import finish, identities, noise, save, start, tensors
+from tests.support import finish, identities, images, noise, save, start, tensors
 
 TILES = Tiles(width=32, height=24, stride=20, fill=7)
 PLAIN = Recipe(steps=[TILES], layout="hwc", dtype="uint8")
