@@ -11,14 +11,16 @@ from fastbin._cli.arguments import Parser, keywords_from
 from fastbin._cli.messages import ProgressBar, say
 from fastbin._options.score import CompareOptions
 from fastbin._options.values import number
+from fastbin._score.compare import notable_outputs
 
 _FLIPS_SHOWN = 20
+_OUTPUTS_SHOWN = 8
 _OUTPUT = """\
-Output {output} ({dtype_a} and {dtype_b}): {differing:,} image(s) differ
+{title} ({dtype_a} and {dtype_b}): {differing:,} image(s) differ
   cosine: lowest {min_cosine:.6f}, mean {mean_cosine:.6f}
   largest difference: {max_difference:.4g}, relative {max_relative_difference:.4g}
-  not finite: {non_finite_a:,} in A, {non_finite_b:,} in B
-  top-1 changed: {top1_changed:,}"""
+  not finite: {non_finite_a:,} in A, {non_finite_b:,} in B"""
+_JUMP = "The error first jumps at {title}: from {error_before:.2g} to {error:.2g} of the values' size"
 
 
 def define_compare(parser: Parser) -> None:
@@ -43,27 +45,54 @@ def _compare(args: argparse.Namespace) -> int:
         print(json.dumps({"ok": not misses, **report}))
     elif misses or not args.quiet:
         print(printable("\n".join(_lines(report))))
-    for miss in misses:
+    if args.json or args.quiet:
+        for line in _recipe_lines(report):
+            say(line)
+    for miss in misses[:_OUTPUTS_SHOWN]:
         say(miss)
+    if len(misses) > _OUTPUTS_SHOWN:
+        say(f"and {len(misses) - _OUTPUTS_SHOWN:,} more such; --json has every output")
     return 1 if misses else 0
 
 
+def _title(output: dict[str, Any]) -> str:
+    return f"output {output['output']}" + (f" {output['name']!r}" if output["name"] else "")
+
+
 def _misses(output: dict[str, Any], min_cosine: float | None, max_difference: float | None) -> Iterator[str]:
-    name = f"output {output['output']}"
+    name = _title(output)
     if min_cosine is not None and output["min_cosine"] < min_cosine:
         yield f"{name}: the lowest cosine is {output['min_cosine']:.9g}, below {min_cosine}"
     if max_difference is not None and output["max_difference"] > max_difference:
         yield f"{name}: the largest difference is {output['max_difference']:.9g}, above {max_difference}"
-    if (min_cosine, max_difference) != (None, None) and output["non_finite_unequal"]:
-        yield f"{name}: {output['non_finite_unequal']:,} value(s) are NaN, or infinite on one side only"
+    if output["non_finite_one_side"]:
+        yield f"{name}: {output['non_finite_one_side']:,} value(s) are NaN or infinite on one side only"
+    elif (min_cosine, max_difference) != (None, None) and output["non_finite_unequal"]:
+        yield f"{name}: {output['non_finite_unequal']:,} value(s) are NaN on both sides, which meets no limit"
+
+
+def _recipe_lines(report: dict[str, Any]) -> Iterator[str]:
+    if differences := report["recipe_differences"]:
+        yield f"The two runs' recipes differ, and so do the models' inputs. From A to B, {'; '.join(differences)}"
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    for output in report["outputs"]:
-        yield _OUTPUT.format(**output)
+    outputs = report["outputs"]
+    if len(outputs) > _OUTPUTS_SHOWN:
+        yield f"Of {len(outputs):,} outputs, these show the first jump, the largest error and the end; --json has all"
+        outputs = [outputs[place] for place in notable_outputs(report)]
+    for output in outputs:
+        yield _OUTPUT.format(title="O" + _title(output)[1:], **output)
+        if output["top1_changed"] is not None:
+            yield f"  top-1 changed: {output['top1_changed']:,}"
         for one in output["worst"]:
             broken = f", {one['non_finite_unequal']:,} not finite" if one["non_finite_unequal"] else ""
             yield "    {file_b} ({image}): cosine {cosine:.6f}, difference {max_difference:.4g}".format(**one) + broken
+    if jump := report["first_jump"]:
+        yield _JUMP.format(title=_title(jump), **jump)
+    if unpaired := report["unpaired"]:
+        yield f"{len(unpaired):,} output(s) are on one side only and were not compared, such as {unpaired[0]!r}"
+    yield from _recipe_lines(report)
     if accuracy := report["accuracy"]:
         flipped = accuracy["flipped"]
         yield f"top1: {accuracy['top1_a']:.4f} in A, {accuracy['top1_b']:.4f} in B; {len(flipped):,} image(s) flipped"

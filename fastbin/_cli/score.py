@@ -4,7 +4,8 @@ import argparse
 import contextlib
 import functools
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import fastbin
@@ -13,14 +14,14 @@ from fastbin._base.text import printable
 from fastbin._cli.arguments import Parser, keywords_from, options_from
 from fastbin._cli.messages import ProgressBar, say
 from fastbin._options.score import ScoreOptions
-from fastbin._options.values import fraction
+from fastbin._options.values import fraction, number
 from fastbin._score.metrics import METRICS, metric_named
 from fastbin._system.process import tuned_process
 
 
-def _expectation(text: str) -> tuple[str, float]:
+def _expectation(read: Callable[[str], float], text: str) -> tuple[str, float]:
     name, _, value = text.rpartition("=")
-    return name, fraction(value)
+    return name, read(value)
 
 
 def define_score(parser: Parser) -> None:
@@ -49,8 +50,9 @@ def _define_metric(name: str, parser: Parser) -> None:
     parser.add_options(ScoreOptions, inputs={"nargs": folders}, labels={"nargs": folders})
     add = parser.group("Set the exit code").add_argument
     expect = f"exit with 1 unless the metric is X; NAME is one of {', '.join(kind.keys)} (default: the first)"
-    add("--expect", type=_expectation, action="append", metavar="[NAME=]X", help=expect)
-    add("--within", type=fraction, metavar="X", help="how far from --expect it may lie (default: 0.001)")
+    read = fraction if kind.fractions else number
+    add("--expect", type=functools.partial(_expectation, read), action="append", metavar="[NAME=]X", help=expect)
+    add("--within", type=read, metavar="X", help="how far from --expect it may lie (default: 0.001)")
     parser.add_report_flags()
 
 
@@ -69,13 +71,21 @@ def _score(args: argparse.Namespace) -> int:
         report = fastbin.score(args.metric, args.results, progress=progress, **keywords)
     misses = list(_misses(report, expected, 0.001 if args.within is None else args.within))
     if args.json:
-        print(json.dumps({"ok": not misses, **report}))
+        print(_as_json({"ok": not misses, **report}))
     elif not args.quiet:
         part = [f"This is a part of the dataset: {report['part']}"] if report["part"] else []
         print(printable("\n".join([*metric.lines(report), *part])))
     for miss in misses:
         say(miss)
     return 1 if misses else 0
+
+
+def _as_json(table: dict[str, Any]) -> str:
+    """JSON has no word for a perfect image's PSNR, but readers take 1e999 for infinity."""
+    text = json.dumps(table, default=str)
+    return (
+        re.sub(r'("(?:[^"\\]|\\.)*")|Infinity', lambda found: found[1] or "1e999", text) if "Infinity" in text else text
+    )
 
 
 def _misses(report: dict[str, Any], expected: list[tuple[str, float]], within: float) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from fastbin._options.values import items
 from fastbin._score.compare import Comparison
 from fastbin._score.inputs import inputs_of
 from fastbin._score.metrics import MetricTable, metric_named
-from fastbin._score.predictions import Predictions
+from fastbin._score.opening import open_predictions
+from fastbin._score.provenance import origin_of, require_one_model
 from fastbin._store.results import ResultFolder
-from fastbin._system.files import write_atomically
+from fastbin._system.guard import OutputFile
 
 
 def score(metric: str, results: PathLike | Sequence[PathLike], **keywords: Any) -> MetricTable:
@@ -30,11 +32,11 @@ def score(metric: str, results: PathLike | Sequence[PathLike], **keywords: Any) 
     options = ScoreOptions.from_keywords(keywords)
     chosen = kind(**own)
     given = {"results": results, "inputs": options.inputs, "labels": options.labels}
-    opened = []
-    for path, inputs, labels in zip(*(_paths(key, paths, kind.folders) for key, paths in given.items()), strict=True):
-        folder = ResultFolder(path)
-        opened.append(Predictions(folder, inputs_of([folder], inputs, labels, options), options, options.dtype))
-    return {"metric": metric, **chosen.measure(*opened)}
+    paths = zip(*(_paths(key, paths, kind.folders) for key, paths in given.items()), strict=True)
+    opened = [open_predictions(path, inputs, labels, options) for path, inputs, labels in paths]
+    for other in opened[1:]:
+        require_one_model(opened[0], other)
+    return {"metric": metric, **chosen.measure(*opened), **origin_of(opened[0])}
 
 
 @KeywordsOf(CompareOptions)
@@ -46,12 +48,15 @@ def compare(a: PathLike, b: PathLike, options: CompareOptions) -> MetricTable:
     (inputs,) = _paths("inputs", options.inputs, 1)
     (labels,) = _paths("labels", options.labels, 1)
     comparison = Comparison(folders, inputs_of(folders, inputs, labels, options), options)
-    if options.plot is not None:
-        from fastbin._score.plot import plot
+    if options.plot is None:
+        return comparison.measure()
+    from fastbin._score.plot import plot
 
-        numbers = [ours.number for ours, _ in comparison.pairs]
-        write_atomically(Path(options.plot), plot(dict(zip(numbers, comparison.tables, strict=True))))
-    return comparison.report(options.worst, options.label_offset)
+    picture = OutputFile(Path(options.plot), "plot")
+    picture.check(options.overwrite, chain(comparison.a.input_files(), comparison.b.input_files()))
+    report = comparison.measure()
+    picture.write(plot(report, comparison.tables))
+    return report
 
 
 def _paths(key: str, given: Any, count: int) -> list[Any]:

@@ -1,16 +1,24 @@
 """Which samples each input file held, from a folder's record or from a label file."""
 
+import contextlib
 import logging
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fastbin._base.errors import RefusedError
+from fastbin._base.checks import PathLike
+from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._options.score import ResultOptions
 from fastbin._recipe.recipe import function_of
+from fastbin._sources import open_source
+from fastbin._sources.classes import number_classes
+from fastbin._sources.finding import name_key
 from fastbin._sources.labels import labels_by_name, listed_labels
 from fastbin._sources.places import IMAGE_SUFFIXES
+from fastbin._sources.regions import as_samples
 from fastbin._sources.sample import Label, Sample, Sampling
+from fastbin._sources.source import split_archive
 from fastbin._steps.step import Geometry
 from fastbin._store.own_labels import read_own_labels
 from fastbin._store.recorded import RecordedFolder, open_record
@@ -28,6 +36,18 @@ class Inputs:
     record: RecordedFolder | None = None
     labels_number_folders: bool = False
     part: str = ""  # Why these are not all of the dataset's images.
+    classes: PathLike | None = None  # The file that numbered the labels.
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for file in self.files for sample in file.samples]
+
+    def with_labels(self, labels: Sequence[Label], classes: PathLike | None = None) -> "Inputs":
+        taken = iter(labels)
+        files = [
+            file._replace(samples=[one._replace(label=next(taken)) for one in file.samples]) for file in self.files
+        ]
+        return replace(self, files=files, labels_number_folders=False, classes=classes)
 
     def geometry(self, sample: Sample) -> Geometry | None:
         return sample.geometry(self.record.recipe.steps) if self.record else None
@@ -50,16 +70,24 @@ def inputs_of(
     folders: Sequence[ResultFolder], inputs: Path | None, labels: Path | None, options: ResultOptions
 ) -> Inputs:
     """What was fed to the model for these results, from the best source that there is."""
+    if not labels and (options.image_column or options.label_column):
+        raise RefusedError("--image-column and --label-column choose columns of a label file", "give --labels too")
+    found = _found(folders, inputs, labels, options)
+    return _numbered_by(options.classes, found, bool(labels)) if options.classes else found
+
+
+def _found(folders: Sequence[ResultFolder], inputs: Path | None, labels: Path | None, options: ResultOptions) -> Inputs:
     first = folders[0]
-    if record := open_record(inputs) if inputs else next((each.inputs for each in folders if each.inputs), None):
+    own = [each.inputs for each in folders if each.inputs]
+    if record := open_record(inputs) if inputs else max(own, key=lambda each: len(each.names), default=None):
         if not record.holds_results and any(each.path.samefile(record.path) for each in folders):
             raise RefusedError(f"{record.path} holds input tensors", "give the model's results, and this as --inputs")
         if options.batch_size:
             raise RefusedError(f"{record.path} records its batches", "leave out --batch-size")
-        return _relabelled(_recorded(record), labels) if labels else _recorded(record)
+        return _relabelled(_recorded(record), labels, options) if labels else _recorded(record)
     stems = joint_stems(first.names, folders[-1].names)
     if labels:
-        return _listed(labels, stems, options.batch_size)
+        return _listed(labels, stems, options)
     if options.batch_size:
         raise RefusedError("--batch-size says how the images of a label file were batched", "give --labels too")
     # Nothing describes these results, so each is taken for one image, of its own name.
@@ -75,32 +103,74 @@ def _recorded(record: RecordedFolder) -> Inputs:
     files = list(map(record.file, record.names))
     if not files:
         raise RefusedError(f"{record.path} records no tensors", "convert the images again, and give that folder")
-    part = ""
-    limit = record.manifest.limit
+    source = record.manifest.source
+    part = "; ".join(_subsets(record, files))
+    return Inputs(record.path, files, record, source.numbers_folders, part, source.options.get("classes"))
+
+
+def _subsets(record: RecordedFolder, files: list[TensorFile]) -> Iterator[str]:
+    """Each way in which a job took less than its source."""
+    manifest = record.manifest
+    options = manifest.source.options
+    if "include" in options:
+        yield f"only the images that match {', '.join(options['include'])} were converted (--include)"
+    if "sample" in options:
+        yield f"only a sample of {options['sample']:,} images was converted (--sample)"
+    count = sum(len(file.samples) for file in files)
+    size = record.packing.per_file
+    dropping = record.packing.last_batch == "drop" and size > 1
     if shortfall := record.shortfall():
-        part = f"{record.path} {shortfall}"
-    elif limit and limit <= sum(file.slots for file in files):
-        part = f"only the first {limit:,} images were converted (--limit)"
-    return Inputs(record.path, files, record, record.manifest.source.numbers_folders, part)
+        yield f"{record.path} {shortfall}"
+    elif manifest.limit and manifest.limit <= sum(file.slots for file in files) + dropping * (size - 1):
+        yield f"only the first {manifest.limit:,} images were converted (--limit)"
+    elif dropping and _source_size(record) != count:
+        yield "the images of a short last batch were left out (--last-batch drop)"
 
 
-def _listed(path: Path, result_stems: Collection[str], batch_size: int | None) -> Inputs:
+def _source_size(record: RecordedFolder) -> int | None:
+    with contextlib.suppress(FastbinError, OSError):
+        return len(as_samples(open_source(record.manifest.source), record.recipe).names)
+    return None
+
+
+def _own_labels(path: Path, options: ResultOptions) -> list[tuple[str, list[Label]]] | None:
+    return None if options.image_column or options.label_column else read_own_labels(path)
+
+
+def _columns(options: ResultOptions) -> list[str | None]:
+    return [None if column is None else str(column) for column in (options.image_column, options.label_column)]
+
+
+def _log_notes(notes: list[str]) -> None:
+    for note in notes:
+        _log.info("%s", note)
+
+
+def _listed(path: Path, result_stems: Collection[str], options: ResultOptions) -> Inputs:
     """The inputs that a label file implies: a file per image, or numbered files in the order of its lines."""
-    notes: list[str] = []
-    if own := read_own_labels(path):
+    batch_size = options.batch_size
+    if own := _own_labels(path, options):
         size = batch_size or max(len(labels) for _, labels in own)
         if own[0][0]:
-            files = [(stem_of(name), labels) for name, labels in own]
+            files = [(stem_of(name), _words(labels, size)) for name, labels in own]
             return Inputs(path, [_unknown_file(s, [Sample(s, each) for each in labels], size) for s, labels in files])
         in_order = (label for _, labels in own for label in labels)
         return _numbered(path, [Sample(f"image {index}", label) for index, label in enumerate(in_order)], size)
-    samples = [Sample(*row) for row in listed_labels(str(path), result_stems, notes)]
-    for note in notes:
-        _log.info("%s", note)
-    stems = [stem_of(sample.image) for sample in samples]
+    notes: list[str] = []
+    samples = [Sample(*row) for row in listed_labels(str(path), result_stems, notes, *_columns(options))]
+    _log_notes(notes)
+    spellings = {name_key(stem): stem for stem in result_stems}
+    stems = [spellings.get(name_key(stem := stem_of(sample.image)), stem) for sample in samples]
     if batch_size or (all(map(str.isdecimal, result_stems)) and set(stems).isdisjoint(result_stems)):
         return _numbered(path, samples, batch_size or 1)
-    return Inputs(path, [_unknown_file(stem, [sample]) for stem, sample in zip(stems, samples, strict=True)])
+    # A line that is there twice is one image.
+    rows = dict.fromkeys(zip(stems, samples, strict=True))
+    return Inputs(path, [_unknown_file(stem, [sample]) for stem, sample in rows])
+
+
+def _words(labels: list[Label], slots: int) -> Sequence[Label]:
+    """The words on a line of fastbin's own label file are one label, unless the line is a batch's."""
+    return labels[0].split() if slots > 1 and labels and isinstance(labels[0], str) else labels
 
 
 def _numbered(path: Path, samples: list[Sample], size: int) -> Inputs:
@@ -108,25 +178,70 @@ def _numbered(path: Path, samples: list[Sample], size: int) -> Inputs:
     return Inputs(path, [_unknown_file(str(at // size), samples[at : at + size], size) for at in starts])
 
 
-def _relabelled(inputs: Inputs, path: Path) -> Inputs:
+def _relabelled(inputs: Inputs, path: Path, options: ResultOptions) -> Inputs:
     """The inputs with the labels of a file, joined by name or, if it has no names, by position."""
-    samples = [sample for file in inputs.files for sample in file.samples]
+    samples = inputs.samples
     labels: list[Label]
-    if own := read_own_labels(path):
+    if own := _own_labels(path, options):
         by_file = dict(own)
-        named = (by_file.get(file.name, ()) for file in inputs.files)
+        named = (_words(by_file.get(file.name, []), len(file.samples)) for file in inputs.files)
         labels = [label for line in (named if own[0][0] else (line for _, line in own)) for label in line]
         if len(labels) != len(samples):
             raise RefusedError(
                 f"{path} has {len(labels):,} labels for the {len(samples):,} images of {inputs.origin}",
                 "put each image's name before its label",
             )
+        strangers = sorted(by_file.keys() - {"", *(file.name for file in inputs.files)})
+        if labels == [sample.label for sample in samples]:  # Then the record still says what they mean.
+            return _without(strangers, inputs, path, options)
     else:
         notes: list[str] = []
         root = inputs.record.manifest.source.images if inputs.record else ""
-        labels = labels_by_name(str(path), [sample.image for sample in samples], root, notes)
-        for note in notes:
-            _log.info("%s", note)
-    taken = iter(labels)
-    files = [file._replace(samples=[one._replace(label=next(taken)) for one in file.samples]) for file in inputs.files]
-    return replace(inputs, files=files, labels_number_folders=False)
+        images = [sample.image for sample in samples]
+        labels = labels_by_name(str(path), images, root, notes, *_columns(options))
+        _log_notes(notes)
+        strangers = [] if inputs.part else _strangers(path, images, options)
+    return _without(strangers, inputs.with_labels(labels), path, options)
+
+
+def _strangers(path: Path, images: list[str], options: ResultOptions) -> list[str]:
+    """The entries of a label file that name none of the images."""
+    stems = {name_key(stem_of(image)) for image in images}
+    rows = listed_labels(str(path), stems, [], *_columns(options))
+    return [entry for entry, _ in rows if name_key(stem_of(entry)) not in stems]
+
+
+def _without(strangers: list[str], inputs: Inputs, path: Path, options: ResultOptions) -> Inputs:
+    if not strangers or inputs.part:
+        return inputs
+    cause = f"{path} names {len(strangers):,} image(s) that are not in {inputs.origin}, such as {strangers[0]}"
+    if not options.partial:
+        raise RefusedError(cause, "correct or remove those lines, or add --partial to score a part of the dataset")
+    return replace(inputs, part=cause)
+
+
+def _numbered_by(path: PathLike, inputs: Inputs, relabelled: bool) -> Inputs:
+    """The inputs with the numbers that a file of classes gives to their class folders or words."""
+    samples = inputs.samples
+    labels = [sample.label for sample in samples if sample.label is not None]
+    if len(labels) < len(samples):
+        raise RefusedError(f"{inputs.origin} has no class folders or labels to number", "add --labels FILE")
+    names: Sequence[str] = []
+    if inputs.record and (inputs.labels_number_folders or inputs.classes or not relabelled):
+        source = inputs.record.manifest.source
+        options = {key: value for key, value in source.options.items() if key not in ("classes", "sample", "seed")}
+        source = replace(source, options=options)
+        if source.numbers_folders:
+            labels = [sample.image.partition("/")[0] for sample in samples]
+        elif isinstance(labels[0], int) and (inputs.classes or source.kind not in ("list", "paths")):
+            # The record has numbers only, and the source has the words.
+            if not os.path.exists(source.images) and not split_archive(source.images):
+                raise RefusedError(f"{source.images}, which names the classes, is gone", "give --labels with the words")
+            reader = open_source(source)
+            names = reader.classes or []
+            if inputs.classes and reader.labels:
+                words = dict(zip(reader.names, reader.labels, strict=True))
+                if lost := next((sample for sample in samples if sample.image not in words), None):
+                    raise RefusedError(f"{source.path} no longer has {lost.image}", "give --labels with the words")
+                labels = [words[sample.image] for sample in samples]
+    return inputs.with_labels(number_classes(str(path), labels, names), path)

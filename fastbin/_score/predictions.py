@@ -1,23 +1,21 @@
 """A result folder joined to its inputs: checked to be complete, and read sample by sample on threads."""
 
-import collections
-import functools
-from collections.abc import Callable, Container, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
-from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._base.checks import PathLike
+from fastbin._base.errors import RefusedError
 from fastbin._options.score import ResultOptions
 from fastbin._score.inputs import Inputs
 from fastbin._score.metrics import MetricTable
+from fastbin._score.model_output import ModelOutput
 from fastbin._sources.sample import Sample
-from fastbin._store.result_arrays import PROBED_FILES, guess_dtype, whole_numbers
 from fastbin._store.results import ResultFolder
 from fastbin._store.tensors import TensorFile
 from fastbin._system.machine import usable_cpus
 from fastbin._system.threads import in_order
+
+__all__ = ["ModelOutput", "Predictions"]
 
 _R = TypeVar("_R")
 # More threads only queue for the interpreter, and each holds a file's worth of memory.
@@ -27,13 +25,22 @@ _FILES_PER_TASK = 64
 
 
 class Predictions:
-    """What a metric reads. `batches` are the input files that have results, and `dtype` is the one that was stated."""
+    """What a metric reads. `batches` are the input files that have results. `dtypes` were stated by `flag`."""
 
-    def __init__(self, folder: ResultFolder, inputs: Inputs, options: ResultOptions, dtype: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: ResultFolder,
+        inputs: Inputs,
+        options: ResultOptions,
+        dtypes: Mapping[int, str] | None = None,
+        flag: str = "--dtype",
+    ) -> None:
         self.folder = folder
         self.inputs = inputs
         self.options = options
-        self.dtype = dtype
+        self.dtypes = dtypes or {}
+        self.dtype = next(iter(self.dtypes.values()), None)
+        self.flag = flag
         self.threads = options.workers or min(usable_cpus(), _DEFAULT_THREADS)
         names = [file.name for file in inputs.files]
         #: By each input file's name: the stem that its results have.
@@ -82,10 +89,20 @@ class Predictions:
     def samples(self) -> list[Sample]:
         return [sample for batch in self.batches for sample in batch.samples]
 
+    def input_files(self) -> Iterator[PathLike | None]:
+        """What this call reads, and no output may replace."""
+        options = self.options
+        yield from (*(options.labels or ()), options.classes, options.onnx)
+        folder = self.folder
+        yield from (folder.file(stem, output) for stem, outputs in folder.names.items() for output in outputs)
+        if record := self.inputs.record:
+            yield from record.manifest.source.inputs
+            yield from (record.path / name for name in record.names)
+
     def report(self, **metrics: Any) -> MetricTable:
         return {**metrics, "images": self.images, "part": "; ".join(self.parts) or None}
 
-    def only_output(self, largest: bool = False) -> "ModelOutput":
+    def only_output(self, largest: bool = False) -> ModelOutput:
         """The output that was asked for, or the only one, or with `largest` the one that is larger than all others."""
         numbers = self.folder.outputs
         asked = self.options.output
@@ -111,105 +128,6 @@ class Predictions:
             done += sum(len(batch.samples) for batch, _ in pairs)
             if self.options.progress:
                 self.options.progress(done, self.images)
-
-
-class ModelOutput:
-    """One of the model's outputs, across all result files."""
-
-    def __init__(self, results: Predictions, number: int, dtype: str | None = None) -> None:
-        self.results = results
-        self.number = number
-        self._stated = dtype or results.dtype
-
-    def path(self, batch: TensorFile) -> Path:
-        return self.results.folder.file(self.results.stems[batch.name], self.number)
-
-    def size(self, batch: TensorFile) -> int:
-        return self.results.folder.size(self.results.stems[batch.name], self.number)
-
-    def read(self, batch: TensorFile) -> np.ndarray:
-        return self.results.folder.read(self.results.stems[batch.name], self.number, self.dtype)
-
-    def class_numbers(self, batch: TensorFile, count: int) -> np.ndarray:
-        values = self.results.folder.read(self.results.stems[batch.name], self.number)
-        return whole_numbers(self.path(batch), values, count, self.raw)
-
-    def paths(self) -> Iterator[Path]:
-        return map(self.path, self.results.batches)
-
-    @functools.cached_property
-    def usual(self) -> TensorFile:
-        """A full batch whose file has the commonest size, so that an error blames the odd file."""
-        batches = self.results.batches[:PROBED_FILES]
-        batches = [batch for batch in batches if len(batch.samples) == self.results.batch_size] or batches
-        sizes = list(map(self.size, batches))
-        counts = collections.Counter(sizes)
-        return batches[sizes.index(max(sizes, key=lambda size: (counts[size], size)))]
-
-    @property
-    def usual_bytes(self) -> int:
-        return self.size(self.usual)
-
-    @functools.cached_property
-    def _known_dtype(self) -> str | None:
-        return self.results.folder.known_dtype(self.results.stems[self.usual.name], self.number)
-
-    @property
-    def raw(self) -> bool:
-        """Whether neither the files nor a record tell their dtype."""
-        return self._known_dtype is None
-
-    @functools.cached_property
-    def dtype(self) -> str:
-        return self._known_dtype or self._stated or guess_dtype(self.paths())
-
-    @functools.cached_property
-    def width(self) -> int:
-        """The values per image, for an output that has the same size for all."""
-        width = self._split(self.usual, self.read(self.usual), self.usual.slots)[0].size
-        if not width:
-            raise FastbinError(f"{self.path(self.usual)} is empty", "run the model again")
-        return width
-
-    def describe(self) -> MetricTable:
-        return {"output": self.number, "dtype": self.dtype}
-
-    def slots_in(self, batch: TensorFile) -> int:
-        return self.read(batch).size // self.width
-
-    def rows(self, batch: TensorFile, same_size: bool = True, finite: bool = True) -> np.ndarray:
-        """A row for each of the batch's images, without the padding. A .npy keeps its other axes."""
-        array = self.read(batch)
-        slots = batch.slots
-        # A tool may pad a short last batch, or drop a padded one's extra rows.
-        if same_size or self.results.batch_size > 1:
-            slots, rest = divmod(array.size, self.width)
-            if rest or slots not in (batch.slots, len(batch.samples), self.results.batch_size):
-                raise FastbinError(
-                    f"{self.path(batch)} has {array.size:,} values instead of {batch.slots * self.width:,}, going by "
-                    f"{self.path(self.usual).name}",
-                    "run the model on its input again",
-                )
-        rows = self._split(batch, array, slots)[: len(batch.samples)]
-        if finite and not np.isfinite(rows).all():
-            sample = next(one for one, row in zip(batch.samples, rows, strict=True) if not np.isfinite(row).all())
-            raise FastbinError(
-                f"{self.path(batch)} holds NaN or infinity for {sample.name}, read as {self.dtype}",
-                "check the model for an overflow, or give the right --dtype",
-            )
-        return rows.astype(np.float32, copy=False) if finite and rows.dtype.kind == "f" else rows
-
-    def _split(self, batch: TensorFile, array: np.ndarray, slots: int) -> np.ndarray:
-        if array.size % slots:
-            raise FastbinError(
-                f"{self.path(batch)} has {array.size:,} {self.dtype} values, which {slots} images cannot share",
-                "check that the model ran on these inputs",
-            )
-        if array.ndim > 1 and len(array) == slots:
-            return array
-        if array.ndim > 1 and len(array) % slots == 0:
-            return array.reshape(slots, len(array) // slots, *array.shape[1:])
-        return array.reshape(slots, array.size // slots)
 
 
 def _others(items: Sequence[object]) -> str:

@@ -13,7 +13,6 @@ from fastbin._recipe.recipe import Recipe
 from fastbin._sources.sample import Label, Sample
 from fastbin._store.manifest import HIDDEN
 from fastbin._store.recorded import RESULTS_FILE, RecordedFolder, open_record
-from fastbin._store.result_arrays import guess_dtype
 from fastbin._store.results import ResultFolder
 
 
@@ -34,7 +33,7 @@ class Output(Mapping[str, np.ndarray]):
                 }
         else:
             self._files = {name: (name, "", 0) for name in self._recorded().names}
-        self._guessed: dict[int, str] = {}
+        self._dtypes: dict[int, str] = {}
 
     def _recorded(self) -> RecordedFolder:
         if self._tensors is None:
@@ -61,10 +60,16 @@ class Output(Mapping[str, np.ndarray]):
         results = self._results
         if results is None:
             return self._recorded().array(name)
-        if number not in self._guessed:
-            paths = (results.file(each, number) for each in results.names if number in results.names[each])
-            self._guessed[number] = results.known_dtype(stem, number) or guess_dtype(paths)
-        array = results.read(stem, number, self._guessed[number])
+        if number not in self._dtypes:
+            known = results.known_dtype(stem, number)
+            readings = [known] if known else results.readings(number)
+            if len(readings) > 1:
+                raise RefusedError(
+                    f"a command wrote {results.file(stem, number)}, and its bytes may be {' or '.join(readings)}",
+                    "read it with numpy.fromfile and its dtype",
+                )
+            self._dtypes[number] = readings[0]
+        array = results.read(stem, number, self._dtypes[number])
         array.flags.writeable = False
         return array
 

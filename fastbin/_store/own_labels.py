@@ -18,6 +18,8 @@ def read_own_labels(path: Path) -> list[tuple[str, list[Label]]] | None:
         numbers = list(map(whole_number, cells[length:]))
         if numbers and None not in numbers and (not rows or bool(length) == bool(rows[0][0])):
             rows.append((" ".join(cells[:length]), [number or 0 for number in numbers]))
+        elif length and cells[length:] and (not rows or rows[0][0]):  # The labels are words.
+            rows.append((" ".join(cells[:length]), [line.partition(cells[length - 1])[2].strip(' \t,;|"')]))
         elif rows:
             return None
     # Two columns of numbers are names and labels, unless the first repeats itself.

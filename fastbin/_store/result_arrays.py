@@ -1,18 +1,12 @@
-"""Reads one result file, and tells which kind of number a raw one holds."""
+"""Reads one result file."""
 
 import io
-from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._base.errors import FastbinError
 from fastbin._base.text import decode_text
-
-PROBED_FILES = 64
-_PROBED_BYTES = 1 << 16
-_ENOUGH_VALUES = 48
 
 
 def is_raw(path: Path) -> bool:
@@ -38,41 +32,6 @@ def array_of(path: Path, content: bytes, dtype: str) -> np.ndarray:
         return array
     except (ValueError, EOFError) as error:
         raise FastbinError(f"{path} cannot be read as numbers ({error})", "run the model on its input again") from None
-
-
-def guess_dtype(paths: Iterable[Path], flag: str = "--dtype") -> str:
-    """What raw files hold, judged by the lower half of each four bytes.
-
-    In float32 that half is the end of a mantissa: random bits, or zeros if the number was once float16.
-    In float16 it is a number of its own, and a model's numbers are seldom in the thousands.
-    """
-    probed = list(islice(paths, PROBED_FILES))
-    pieces = []
-    sizes = [path.stat().st_size for path in probed]
-    if 2 * sum(size % 4 == 2 for size in sizes) > len(sizes):
-        return "float16"
-    for path in probed:
-        with open(path, "rb") as file:
-            piece = file.read(_PROBED_BYTES)
-        pieces.append(piece[: len(piece) // 4 * 4])
-    words = np.frombuffer(b"".join(pieces), np.int32)
-    if not words.any():
-        return "float32"
-    if words.min() >= -(1 << 16) and words.max() < 1 << 23:  # As floats, these would all be subnormal.
-        wide = not any(size % 8 for size in sizes) and np.array_equal(words[1::2], words[::2] >> 31)
-        return "int64" if wide else "int32"
-    halves = np.flatnonzero(np.bincount(words & 0xFFFF))
-    halves = halves[halves & 0x1FFF != 0]
-    large = np.count_nonzero(halves & 0x7FFF >= np.float16(2048).view(np.uint16))
-    if large >= 0.02 * len(halves):
-        return "float32"
-    if len(halves) >= _ENOUGH_VALUES:
-        return "float16"
-    # Too few to go by. Pairs of float16 make float32 values of wildly different sizes.
-    magnitudes = np.abs(words[words << 1 != 0].view(np.float32))
-    if not ((magnitudes < 1e-5) | (magnitudes > 1e4)).any():
-        return "float32"
-    raise RefusedError(f"{probed[0]}: too few values to tell float32 from float16", f"say which with {flag}")
 
 
 def whole_numbers(path: Path, values: np.ndarray, count: int, raw: bool) -> np.ndarray:

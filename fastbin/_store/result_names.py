@@ -1,5 +1,6 @@
 """How ais_bench, msame, `infer` and users' commands name their results. No other file knows that."""
 
+import filecmp
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -11,6 +12,7 @@ MSAME = "_output"  # What msame puts before the output's number.
 _READABLE = (".bin", ".txt", ".npy")
 _RESULT = re.compile(r"(.*)_([0-9]{1,4})\.(?:bin|txt|npy)", re.IGNORECASE | re.DOTALL)
 _NUMBERED = re.compile(r"(.*)_[0-9]+\.[^.]*", re.DOTALL)
+_DEVICE = re.compile(r"device[0-9]+(?:_[0-9]+)?")  # ais_bench's folder for one of several devices.
 #: The results' names in a folder: by their input's stem, and then by the output's number.
 ResultNames = dict[str, dict[int, str]]
 
@@ -59,16 +61,34 @@ def find_results(path: Path) -> tuple[Path, ResultNames, str]:
             found.append((Path(folder), matches))
     if not found:
         raise no_results(path)
+    place = found[0][0]
     if len(found) > 1:
-        raise RefusedError(f"{path} holds several runs, such as {found[0][0]} and {found[1][0]}", "give one of them")
-    place, matches = found[0]
-    mark = MSAME if 2 * sum(match[1].endswith(MSAME) for match in matches) > len(matches) else ""
+        if not all(_DEVICE.fullmatch(folder.name) and folder.parent == place.parent for folder, _ in found):
+            other = next((folder for folder, _ in found if folder.parent != place.parent), found[1][0])
+            raise RefusedError(f"{path} holds several runs, such as {place} and {other}", "give one of them")
+        place = place.parent
+    stems = [match[1] for _, matches in found for match in matches]
+    mark = MSAME if 2 * sum(stem.endswith(MSAME) for stem in stems) > len(stems) else ""
     by_stem: ResultNames = {}
-    for match in matches:
-        other = by_stem.setdefault(match[1].removesuffix(mark), {}).setdefault(int(match[2]), match[0])
-        if other != match[0]:
-            raise RefusedError(f"{place / other} and {match[0]} are the same result from two runs", "remove one run")
+    for folder, matches in found:
+        prefix = "" if folder == place else f"{folder.name}/"
+        for match in matches:
+            name = prefix + match[0]
+            other = by_stem.setdefault(match[1].removesuffix(mark), {}).setdefault(int(match[2]), name)
+            if other != name:
+                _check_twins(place / other, place / name)
     return place, by_stem, mark
+
+
+def _check_twins(first: Path, second: Path) -> None:
+    """Unless it is told to divide the inputs, ais_bench runs all of them on every device."""
+    if first.parent == second.parent:
+        raise RefusedError(f"{first} and {second.name} are the same result from two runs", "remove one run")
+    if not filecmp.cmp(first, second, shallow=False):
+        raise RefusedError(
+            f"{first} and {second} are results of one input, and they differ",
+            f"give one device's folder, such as {first.parent}",
+        )
 
 
 def no_results(path: Path) -> RefusedError:

@@ -3,6 +3,7 @@
 import math
 import os
 import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,11 @@ from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._store import result_names
 from fastbin._store.recorded import find_record
 from fastbin._store.result_arrays import array_of, is_raw
+from fastbin._store.result_dtypes import DTYPES, possible_dtypes
 from fastbin._store.result_record import Finished, ResultRecord, TensorSpec, read_result_record
+
+PROBED_FILES = 64
+_PROBED_BYTES = 1 << 14
 
 
 class ResultFolder:
@@ -23,6 +28,7 @@ class ResultFolder:
         self.path = path
         self._mark = ""
         self._entries: dict[str, Finished] = {}
+        self._stated: dict[int, TensorSpec] = {}
         self.record = read_result_record(path)
         if not self.record:
             self.path, self.names, self._mark = result_names.find_results(path)
@@ -72,9 +78,48 @@ class ResultFolder:
                 )
         return stems
 
+    def written(self, stem: str, output: int) -> int:
+        """When, in nanoseconds."""
+        return self.file(stem, output).stat().st_mtime_ns
+
+    def has_digest(self, stem: str, output: int) -> bool:
+        """Whether `read` would notice any damage."""
+        return stem in self._entries and self.names[stem][output] in self._entries[stem].digests
+
+    def state(self, specs: Sequence[TensorSpec], model: object) -> None:
+        """Describes results that have no record of their outputs. Some tools count those from 1."""
+        if len(specs) == len(self.outputs):
+            self._stated = dict(zip(self.outputs, specs, strict=True))
+        elif self.outputs[-1] < len(specs):
+            self._stated = dict(enumerate(specs))
+        else:
+            raise RefusedError(
+                f"{self.path} has {len(self.outputs)} output(s), and {model} has {len(specs)}",
+                "give the model that these results are from",
+            )
+
     def spec(self, output: int) -> TensorSpec | None:
         """The model's own word on an output."""
-        return self.record.outputs[output] if self.record and output < len(self.record.outputs) else None
+        recorded = self.record.outputs if self.record else []
+        return recorded[output] if output < len(recorded) else self._stated.get(output)
+
+    def readings(self, output: int, fits: Callable[[str], bool] = bool) -> list[str]:
+        """The dtypes that an output's raw files may hold, going by their bytes and by which of them `fits`."""
+        stems = [stem for stem, outputs in self.names.items() if output in outputs]
+        stems = sorted(stems)[:: max(1, len(stems) // PROBED_FILES)][:PROBED_FILES]
+        sizes = [self.size(stem, output) for stem in stems]
+        # By most files, so that one that is cut is blamed and does not decide.
+        whole = [each for each in DTYPES if 2 * sum(size % np.dtype(each).itemsize > 0 for size in sizes) <= len(sizes)]
+        pieces = (self._probe(stem, output, size) for stem, size in zip(stems, sizes, strict=True))
+        return possible_dtypes(pieces, whole, list(filter(fits, whole)))
+
+    def _probe(self, stem: str, output: int, size: int) -> bytes:
+        """Pieces from all over the file, as its start may be padding, or one plane that says little."""
+        with open(self.file(stem, output), "rb") as file:
+            if size <= 4 * _PROBED_BYTES:
+                return file.read()
+            starts = (size * quarter // 32 * 8 for quarter in range(4))
+            return b"".join(os.pread(file.fileno(), _PROBED_BYTES, start) for start in starts)
 
     def known_dtype(self, stem: str, output: int) -> str | None:
         """None for a raw file that nothing describes."""
@@ -83,12 +128,13 @@ class ResultFolder:
         spec = self.spec(output)
         return spec.dtype if spec else None
 
-    def read(self, stem: str, output: int, dtype: str = "uint8") -> np.ndarray:
-        """The file's numbers, flat unless their shape is known. `dtype` counts only where none is known."""
+    def read(self, stem: str, output: int, dtype: str = "uint8", slots: int | None = None) -> np.ndarray:
+        """The file's numbers, flat unless their shape is known. `dtype` and `slots` count only where it is not."""
         path = self.file(stem, output)
         content = path.read_bytes()
         spec = self.spec(output)
         shape = None
+        dtype = spec.dtype if spec else dtype
         if entry := self._entries.get(stem):
             name = self.names[stem][output]
             digest = entry.digests.get(name)
@@ -96,16 +142,18 @@ class ResultFolder:
                 raise FastbinError(
                     f"{path} is not as the model's run left it", "run the same command again, which makes it anew"
                 )
-            dtype, shape = entry.arrays.get(name, (spec.dtype if spec else dtype, None))
+            dtype, shape = entry.arrays.get(name, (dtype, None))
         array = array_of(path, content, dtype)
         if shape is not None:
             return array.reshape(shape)
-        return _shaped(array, spec) if spec and is_raw(path) else array
+        return _shaped(array, spec, slots) if spec and path.suffix.lower() != ".npy" else array
 
 
-def _shaped(flat: np.ndarray, spec: TensorSpec) -> np.ndarray:
+def _shaped(flat: np.ndarray, spec: TensorSpec, slots: int | None) -> np.ndarray:
     """With the model's shape, if the count of values settles the one axis that can vary."""
     axes = [-1 if at == spec.batch_axis or not isinstance(size, int) else size for at, size in enumerate(spec.shape)]
+    if slots and spec.batch_axis is not None and axes.count(-1) == 2:
+        axes[spec.batch_axis] = slots
     fixed = abs(math.prod(axes))
     fits = fixed and (flat.size % fixed == 0 if -1 in axes else flat.size == fixed)
     return flat.reshape(axes) if fits and axes.count(-1) < 2 else flat

@@ -93,6 +93,7 @@ def test_pairs(cli, faces):
 def test_pairs_of_a_part_and_bad_lines(cli, faces):
     for name, feature in list(faces[0].items())[3:]:
         write_result("out", Path(name).stem, feature)
-    assert "of the 63 pairs in pairs.txt, as P_0_" in cli("score pairs out --pairs pairs.txt").out
+    fails(cli("score pairs out --pairs pairs.txt"), 2, "names P_0_", "--partial")
+    assert "of the 63 pairs in pairs.txt, as P_0_" in cli("score pairs out --pairs pairs.txt --partial").out
     Path("pairs.txt").write_text(Path("pairs.txt").read_text() + "\nP_1 one 2")
     fails(cli("score pairs out --pairs pairs.txt"), 2, "pairs.txt, line 65")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastbin
-from fastbin._store.result_arrays import guess_dtype
+from fastbin._store.result_dtypes import possible_dtypes
 from tests.score.cases import TINY, classified, converted, fails, report_of, write_batches, write_result
 
 NAMES, LABELS, SCORES = classified()
@@ -169,7 +169,7 @@ def test_the_output_is_picked_only_where_that_is_clear(cli, job):
     write_all(scores=-SCORES, output=2)
     fails(cli("score top-k out --inputs bins"), 2, "0 (120 bytes), 1 (12 bytes), 2 (120 bytes)", "--output N")
     assert report_of(cli("score top-k out --inputs bins --output 2 --json"))["top5"] == 0
-    fails(cli("score top-k out --inputs bins --output 1"), 2, "has the label", "3 float32 score(s)")
+    fails(cli("score top-k out --inputs bins --output 1"), 2, "has the label", "3 scores")
 
 
 def test_of_1001_classes_the_first_is_the_background(here):
@@ -212,7 +212,7 @@ def test_an_expectation_sets_the_exit_code(cli, job, flags, code):
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("stored", ["float32", "float16", "widened"])
 @pytest.mark.parametrize("kind", ["logits", "probabilities", "unit", "relu", "pixels"])
-def test_the_type_is_told_from_the_content(tmp_path, kind, stored, seed):
+def test_the_type_is_told_from_the_content(kind, stored, seed):
     logits = np.random.default_rng(seed).normal(0, 4, 1000)
     values = {
         "logits": logits,
@@ -222,7 +222,7 @@ def test_the_type_is_told_from_the_content(tmp_path, kind, stored, seed):
         "pixels": np.abs(logits) * 100,
     }[kind]
     values = values.astype(np.float16).astype(np.float32) if stored == "widened" else values.astype(stored)
-    assert guess_dtype([write_result(tmp_path, "a", values)]) == values.dtype
+    assert possible_dtypes([values.tobytes()]) == [values.dtype]
 
 
 def test_too_few_values_are_not_guessed_at(cli):

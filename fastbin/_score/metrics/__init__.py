@@ -25,6 +25,8 @@ class Metric(Options, abc.ABC):
     heading = "Measure"
     #: The keys of its table that `--expect` can name. The first is the main one, and higher is better.
     keys: ClassVar[tuple[str, ...]]
+    #: Whether those lie from 0 to 1, so that `--expect 76.1` is a mistake.
+    fractions: ClassVar[bool] = True
     #: The flags of an example for `--help`, after the result folders.
     example: ClassVar[str] = "--inputs bins"
     #: How many result folders it takes.

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fastbin._base.errors import RefusedError
 from fastbin._options.record import option
-from fastbin._options.values import (
-    SWITCH,
-)
-from fastbin._score.features import read_features
+from fastbin._options.values import SWITCH
+from fastbin._score.features import POSTPROCESS_HELP, read_features
 from fastbin._score.inputs import stem_of
 from fastbin._score.metrics import Metric, MetricTable
+from fastbin._score.postprocess import FUNCTION
 from fastbin._score.predictions import Predictions
 from fastbin._system.threads import in_order
 
@@ -32,31 +32,29 @@ class Reid(Metric):
     folders = 2
 
     normalize: bool = option(SWITCH, "scale each feature to length 1 first", default=False)
+    postprocess: Any = option(FUNCTION, POSTPROCESS_HELP)
 
     def measure(self, *results: Predictions) -> MetricTable:
-        return _reid(results[0], results[1], self.normalize)
+        return _reid(results[0], results[1], self.postprocess, self.normalize)
 
     def more_lines(self, table: MetricTable) -> Iterator[str]:
         count = table["queries_without_match"]
-        yield (
-            f"{table['queries']:,} queries in a gallery of {table['gallery']:,}, output {table['output']} read as "
-            f"{table['dtype']}" + (f", {count:,} more without a match left out" if count else "")
-        )
+        read = f", output {table['output']} read as {table['dtype']}" if "dtype" in table else ""
+        skipped = f", {count:,} more without a match left out" if count else ""
+        yield f"{table['queries']:,} queries in a gallery of {table['gallery']:,}{read}{skipped}"
 
 
-def _reid(query: Predictions, gallery: Predictions, normalize: bool) -> MetricTable:
+def _reid(query: Predictions, gallery: Predictions, postprocess: Any, normalize: bool) -> MetricTable:
     query_ids, query_cameras = _identities(query)
     gallery_ids, gallery_cameras = _identities(gallery)
-    asked = query.only_output(largest=True)
-    offered = gallery.only_output(largest=True)
-    if asked.width != offered.width:
+    queries, described = read_features(query, postprocess, normalize, largest=True)
+    entries, _ = read_features(gallery, postprocess, normalize, largest=True)
+    if queries.shape[1] != entries.shape[1]:
         raise RefusedError(
-            f"{asked.path(asked.usual)} has {asked.width:,} values per image and {offered.path(offered.usual)} has "
-            f"{offered.width:,}",
+            f"{query.folder.path} has {queries.shape[1]:,} values per image and {gallery.folder.path} has "
+            f"{entries.shape[1]:,}",
             "give the results of one model, or check --output and --dtype",
         )
-    queries = read_features(asked, normalize)
-    entries = read_features(offered, normalize)
     # Moving the origin changes no distance, and keeps float32 from cancelling in |a|² + |b|² - 2ab.
     centre = entries.mean(axis=0)
     queries -= centre
@@ -94,7 +92,7 @@ def _reid(query: Predictions, gallery: Predictions, normalize: bool) -> MetricTa
         "queries": len(judged),
         "queries_without_match": query.images - len(judged),
         "gallery": gallery.images,
-        **asked.describe(),
+        **described,
         "images": query.images + gallery.images,
         "part": "; ".join(dict.fromkeys(query.parts + gallery.parts)) or None,
     }

@@ -1,23 +1,28 @@
 """Classification: how often the label is among the highest scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from fastbin._base.errors import RefusedError
+from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._base.text import show_shape
 from fastbin._options.record import option
-from fastbin._options.values import (
-    OFFSET,
-    parsed,
-    positive,
-)
+from fastbin._options.score import LABEL_OFFSET_HELP
+from fastbin._options.values import OFFSET, parsed, positive
+from fastbin._score.class_labels import class_labels, is_vector, label_offset_for, renumbered_top1, scores_output
 from fastbin._score.metrics import Metric, MetricTable, read_from
+from fastbin._score.postprocess import FUNCTION, Postprocessor
 from fastbin._score.predictions import ModelOutput, Predictions
 from fastbin._store.tensors import TensorFile
 
-_WITH_BACKGROUND = 1001
 _WORST_CLASSES = 10
+_RENUMBERED = (
+    "top1 is {top1:.4f}, and would be {renumbered_top1:.4f} with the classes numbered in another order. The labels "
+    "may not be numbered as the model's classes are; check them, --classes and --label-offset"
+)
+_Rows = Callable[[TensorFile], np.ndarray]
 
 
 def _ranks(text: str) -> list[int]:
@@ -31,83 +36,119 @@ class TopK(Metric):
     keys = ("top1", "top5")
 
     k: Sequence[int] = option(parsed(_ranks, "K[,K]"), "further ranks to report", default=(), action="extend")
-    label_offset: int | None = option(OFFSET, "added to each label (default: 1 with 1,001 scores, else 0)")
+    label_offset: int | None = option(OFFSET, LABEL_OFFSET_HELP)
+    postprocess: Any = option(FUNCTION, "a function from a sample's outputs to its class scores")
 
     def expectable(self) -> tuple[str, ...]:
         return tuple(f"top{k}" for k in sorted({1, 5, *self.k}))
 
-    def measure(self, *results: Predictions) -> MetricTable:
-        return _top_k(results[0], sorted({1, 5, *self.k}), self.label_offset)
+    def measure(self, *given: Predictions) -> MetricTable:
+        (results,) = given
+        labels = class_labels(results)
+        if self.postprocess:
+            rows_of, width = _postprocessed(Postprocessor(self.postprocess, results), results.batches[0])
+            described = {}
+        else:
+            output = scores_output(results, labels)
+            rows_of, width = _read(output)
+            described = output.describe()
+        classes = width if width > 1 else None
+        # The offset may depend on the answers, so one pass ranks the label at each place that it can have.
+        offsets = (0, 1) if self.label_offset is None else (self.label_offset,)
+
+        def judge(batch: TensorFile) -> list[list[int]]:
+            pairs = zip(rows_of(batch), batch.samples, strict=True)
+            return [_judged(row, [int(sample.label or 0) + each for each in offsets]) for row, sample in pairs]
+
+        chosen, tied, *ranks = np.array([one for _, judged in results.map(judge) for one in judged]).T
+        offset = label_offset_for(results, labels, chosen, classes, self.label_offset)
+        chosen = chosen - offset
+        ks = sorted({1, 5, *self.k}) if classes else [1]
+        return results.report(
+            **{f"top{k}": float(np.mean(ranks[offsets.index(offset)] < k)) for k in ks},
+            tied=int(tied.sum()),
+            renumbered_top1=renumbered_top1(labels, chosen),
+            worst_classes=_worst_classes(labels, chosen),
+            classes=classes,
+            label_offset=offset,
+            **described,
+        )
 
     def more_lines(self, table: MetricTable) -> Iterator[str]:
         line = "  class {label}: top1 {top1:.4f} of {images:,} image(s), most often taken for {taken_for}"
         yield from (line.format(**worst) for worst in table["worst_classes"])
+        if table["renumbered_top1"]:
+            yield _RENUMBERED.format(**table)
+        if table["tied"]:
+            yield f"{table['tied']:,} image(s) have a tied best score; the lowest of those classes counts"
         moved = f"labels moved by {table['label_offset']}" if table["label_offset"] else ""
-        yield read_from(table, f"{table['classes']:,} classes", moved)
+        yield read_from(table, f"{table['classes']:,} classes" if table["classes"] else "class numbers", moved)
 
 
-def _top_k(results: Predictions, ks: list[int], label_offset: int | None) -> MetricTable:
-    labels = class_labels(results)
-    output = scores_output(results, labels)
-    offset = checked_offset(output, labels, label_offset)
-
-    def judge(batch: TensorFile) -> list[tuple[int, int]]:
-        rows = output.rows(batch).reshape(len(batch.samples), -1)
-        return [
-            (_rank(row, int(sample.label or 0) + offset), int(row.argmax()) - offset)
-            for row, sample in zip(rows, batch.samples, strict=True)
-        ]
-
-    ranks, chosen = np.array([pair for _, pairs in results.map(judge) for pair in pairs]).T
-    return results.report(
-        **{f"top{k}": float(np.mean(ranks < k)) for k in ks},
-        worst_classes=_worst_classes(labels, chosen),
-        classes=output.width,
-        label_offset=offset,
-        **output.describe(),
-    )
-
-
-def _rank(scores: np.ndarray, label: int) -> int:
-    """Of equal scores the lower class comes first, as in argmax."""
-    return int(np.count_nonzero(scores[:label] >= scores[label]) + np.count_nonzero(scores[label:] > scores[label]))
-
-
-def class_labels(results: Predictions) -> np.ndarray:
-    samples = results.samples
-    if odd := next((sample for sample in samples if not isinstance(sample.label, int)), None):
-        found = "no label" if odd.label is None else f"the label {odd.label!r}, which is no class number,"
+def _read(output: ModelOutput) -> tuple[_Rows, int]:
+    """What gives a batch's rows, and their width. A row of one value is a class number."""
+    if not is_vector(output):
         raise RefusedError(
-            f"{results.inputs.origin} has {found} for {odd.name}",
-            "give --labels FILE with each image's name and "
-            "class number, or --inputs with a tensor folder that has labels",
+            f"{output.path(output.usual)} is {show_shape(output.shape or ())} per image, and not one score per class",
+            "choose another --output, or make class scores of it with --postprocess MODULE:NAME",
         )
-    return np.array([sample.label for sample in samples])
+
+    def rows_of(batch: TensorFile) -> np.ndarray:
+        rows = output.rows(batch, nonzero=output.width > 1).reshape(len(batch.samples), -1)
+        if output.width == 1 and not _are_class_numbers(rows):
+            raise RefusedError(
+                f"{output.path(batch)} has one {output.dtype} value per image, which is no class number",
+                "choose another --output, or make class scores of it with --postprocess MODULE:NAME",
+            )
+        return rows
+
+    return rows_of, output.width
 
 
-def scores_output(results: Predictions, labels: np.ndarray) -> ModelOutput:
-    """Of several outputs, the only one with room for every label."""
-    if results.options.output is None and len(results.folder.outputs) > 1:
-        outputs = [ModelOutput(results, number) for number in results.folder.outputs]
-        fitting = [output for output in outputs if output.width > max(labels.max(), 1)]
-        if len(fitting) == 1:
-            return fitting[0]
-    return results.only_output()
+def _are_class_numbers(values: np.ndarray) -> bool:
+    values = values.astype(np.float64)
+    return bool(((values == values.round()) & (values >= 0) & (values < 1 << 31)).all())
 
 
-def checked_offset(output: ModelOutput, labels: np.ndarray, offset: int | None) -> int:
-    """What to add to a label to get its place among the scores."""
-    if offset is None:
-        offset = int(output.width == _WITH_BACKGROUND and labels.max() < _WITH_BACKGROUND - 1)
-    outside = (labels + offset < 0) | (labels + offset >= output.width)
-    if outside.any() or output.width < 2:
-        sample = output.results.samples[outside.argmax()]
-        raise RefusedError(
-            f"{sample.name} has the label {sample.label}, and {output.path(output.usual)} has {output.width:,} "
-            f"{output.dtype} score(s) per image",
-            "check --output and --dtype, or use --label-offset -1 if the labels count from 1",
-        )
-    return offset
+def _postprocessed(postprocessor: Postprocessor, first: TensorFile) -> tuple[_Rows, int]:
+    wanted = "a score for each class, or the class's number"
+
+    def read(answer: Any, _: object) -> np.ndarray:
+        row = np.asarray(answer, np.float64)
+        if not row.size or row.squeeze().ndim > 1:
+            raise ValueError(f"its shape is {row.shape}")
+        if np.isnan(row).any() or (row.size == 1 and not _are_class_numbers(row)):
+            raise ValueError(f"it is {answer!r:.40}")
+        return row.reshape(-1)
+
+    width = postprocessor.of(first, read, wanted)[0].size
+
+    def rows_of(batch: TensorFile) -> np.ndarray:
+        rows = postprocessor.of(batch, read, wanted)
+        for row, sample in zip(rows, batch.samples, strict=True):
+            if row.size != width:
+                raise FastbinError(
+                    f"--postprocess gave {row.size:,} scores for {sample.name}, and {width:,} for "
+                    f"{first.samples[0].name}",
+                    f"it must return {wanted}",
+                )
+        return np.array(rows)
+
+    return rows_of, width
+
+
+def _judged(scores: np.ndarray, places: list[int]) -> list[int]:
+    """The best class, whether it is tied, and each place's rank. Of equal scores the lower class comes first."""
+    if len(scores) == 1:
+        return [int(scores[0]), 0, *(int(place != scores[0]) for place in places)]
+    best = int(scores.argmax())
+    ranks = [
+        np.count_nonzero(scores[:at] >= scores[at]) + np.count_nonzero(scores[at:] > scores[at])
+        if at != best and 0 <= at < len(scores)
+        else 0
+        for at in places
+    ]
+    return [best, int(np.count_nonzero(scores == scores[best]) > 1), *map(int, ranks)]
 
 
 def _worst_classes(labels: np.ndarray, chosen: np.ndarray) -> list[MetricTable]:
