@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastbin._base.errors import FastbinError, RefusedError
-from fastbin._base.text import show_shape
 from fastbin._options.record import option
 from fastbin._options.score import LABEL_OFFSET_HELP
 from fastbin._options.values import OFFSET, parsed, positive
-from fastbin._score.class_labels import class_labels, is_vector, label_offset_for, renumbered_top1, scores_output
+from fastbin._score.class_labels import class_labels, label_offset_for, renumbered_top1, scores_output
 from fastbin._score.metrics import Metric, MetricTable, read_from
 from fastbin._score.postprocess import FUNCTION, Postprocessor
 from fastbin._score.predictions import ModelOutput, Predictions
@@ -87,11 +86,6 @@ class TopK(Metric):
 
 def _read(output: ModelOutput) -> tuple[_Rows, int]:
     """What gives a batch's rows, and their width. A row of one value is a class number."""
-    if not is_vector(output):
-        raise RefusedError(
-            f"{output.path(output.usual)} is {show_shape(output.shape or ())} per image, and not one score per class",
-            "choose another --output, or make class scores of it with --postprocess MODULE:NAME",
-        )
 
     def rows_of(batch: TensorFile) -> np.ndarray:
         rows = output.rows(batch, nonzero=output.width > 1).reshape(len(batch.samples), -1)
