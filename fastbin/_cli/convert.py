@@ -7,6 +7,7 @@ import argparse
 import fastbin
 from fastbin._base.text import show_shape
 from fastbin._cli.arguments import Parser, options_from
+from fastbin._cli.geometry_flag import add_geometry_flag, geometry_outputs, write_geometry
 from fastbin._cli.jobs import add_job_flags, job_recipe, run_jobs
 from fastbin._cli.mask_flags import add_mask_flags, mask_jobs
 from fastbin._cli.recipe_flags import add_variant_flags, chosen_recipe
@@ -21,6 +22,7 @@ def define_convert(parser: Parser) -> None:
     parser.set_defaults(run=_convert)
     add_job_flags(parser, "OUT", "the tensor folder", ConvertOptions)
     add_mask_flags(parser)
+    add_geometry_flag(parser)
     parser.add_report_flags()
 
 
@@ -40,7 +42,11 @@ def _convert(args: argparse.Namespace) -> int:
         from fastbin._convert.job import job_of
 
         job = job_of(args.source, args.output, job_recipe(args), options_from(args, ConvertOptions))
-        return run_jobs([job, *mask_jobs(job, args)], args)
+        jobs = [job, *mask_jobs(job, args)]
+        folders = geometry_outputs(jobs, args)
+        code = run_jobs(jobs, args)
+        write_geometry(job, folders, args)
+        return code
 
 
 def _presets(args: argparse.Namespace) -> int:

@@ -18,7 +18,7 @@ def define_infer(parser: Parser) -> None:
     parser.introduce("MODEL BINS OUT", summary, "resnet.onnx bins results")
     parser.set_defaults(run=_infer)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="an ONNX file")
+    add("model", metavar="MODEL", help="an .onnx file, or an .om file for an Ascend device")
     folders = "a folder of .bin or .npy tensors; for several inputs, a folder each, in order and joined by commas"
     add("bins", type=_folders, metavar="BINS", help=folders)
     add("out", metavar="OUT", help="the folder for the results")
@@ -40,6 +40,20 @@ def _infer(args: argparse.Namespace) -> int:
     return conclude(report, args)
 
 
+def _limit(report: fastbin.RunReport) -> str:
+    if not report.limited_by or report.model_share is None:
+        return ""
+    busy = f"busy {report.model_share:.0%} of the time"
+    if report.limited_by == "model":
+        return f"limited by the model ({busy})"
+    remedy = {
+        "reading": "put the inputs on a faster or local disk",
+        "decoding": "more cores would help, with --workers to match",
+        "writing": "use a faster disk",
+    }[report.limited_by]
+    return f"limited by {report.limited_by} (the model was {busy}): {remedy}"
+
+
 def conclude(report: fastbin.RunReport, args: argparse.Namespace) -> int:
     if report.strangers:
         say(
@@ -55,7 +69,7 @@ def conclude(report: fastbin.RunReport, args: argparse.Namespace) -> int:
         others = {"already there": report.kept, "image(s) failed": len(report.failures)}
         line = f"wrote the results of {report.run:,} of {report.files:,} files to {report.output}"
         line += "".join(f"; {count:,} {what}" for what, count in others.items() if count)
-        line = with_notes(line, clipping_note(report.clipped_share), atc_note(args))
+        line = with_notes(line, clipping_note(report.clipped_share), atc_note(args), _limit(report))
         print(
             printable("\n  ".join([line + (". The first has:" if report.first_results else ""), *report.first_results]))
         )

@@ -16,13 +16,13 @@ _ADJUST = "Adjust the tensors for a device"
 _ADJUSTED = ("dtype", "layout", "pillow_order", "scale", "zero_point", "pixel_format")
 
 
-def add_recipe_flags(parser: Parser, required: bool) -> None:
+def add_recipe_flags(parser: Parser, required: bool, functions: bool = False) -> None:
     add = parser.group(_CHOOSE).add_mutually_exclusive_group(required=required).add_argument
     add("--preset", metavar="NAME", help="one of `fastbin presets`")
     add("--recipe", metavar="FILE", help="a recipe file")
-    add("--model", metavar="NAME_OR_FOLDER", help="the preprocessing of a timm or Hugging Face model")
+    add("--model", metavar="NAME_OR_FOLDER", help="the preprocessing of a timm, Hugging Face or exported model")
     add("--transform", metavar="MODULE:NAME", help="your torchvision or timm transform, from the current folder")
-    if required:  # Without images, a function has no shape.
+    if required or functions:  # Without images, a function has no shape.
         add("--function", metavar="MODULE:NAME", help="any function of yours from a PIL image to an array; not fused")
         add = parser.group(_CHOOSE).add_argument
         add("--function-takes", choices=("image", "path"), help="default: image, in RGB")
@@ -37,6 +37,10 @@ def add_variant_flags(parser: Parser) -> None:
     for key in ("mean", "std"):
         add(f"--{key}", type=numbers, nargs="+", metavar="X", help=f"the preset's {key}: one number, or three")
     add("--model-backend", choices=("torchvision", "pil"), help="of a Hugging Face processor (default: torchvision)")
+
+
+def names_a_recipe(args: argparse.Namespace) -> bool:
+    return any(getattr(args, key) is not None for key in ("preset", "recipe", "model", "transform", "function"))
 
 
 def chosen_recipe(args: argparse.Namespace) -> fastbin.Recipe | None:
@@ -84,6 +88,7 @@ def add_adjusting_flags(parser: Parser, layout: bool = True) -> None:
     add("--dtype", choices=DTYPES, help="default: the recipe's")
     if layout:
         add("--layout", choices=("chw", "hwc", "cwh"), type=str.lower, help="default: the recipe's")
+        add("--pad-to", type=side_or_size, metavar="N|WxH", help="pad at the right and the bottom to this fixed size")
     add_device_flags(parser)
     add("--no-normalize", action="store_true", help="drop the value steps")
     add("--pillow-order", choices=("12.1", "12.2", "13.0"), help="resize as this Pillow does (default: installed)")
@@ -102,6 +107,10 @@ def adjusted(recipe: fastbin.Recipe, args: argparse.Namespace) -> fastbin.Recipe
     from fastbin._recipe.recipe import pinned, without_normalize
 
     recipe = without_normalize(recipe) if getattr(args, "no_normalize", False) else recipe
+    if size := getattr(args, "pad_to", None):
+        from fastbin._recipe.devices import padded
+
+        recipe = padded(recipe, size if isinstance(size, tuple) else (size, size))
     changes: dict[str, Any] = {key: value for key in _ADJUSTED if (value := getattr(args, key, None)) is not None}
     if getattr(args, "aipp_config", None) is not None:
         changes.setdefault("pixel_format", recipe.pixel_format or "rgb888")

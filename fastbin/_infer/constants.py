@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from fastbin._base.errors import RefusedError
 from fastbin._base.text import show_shape
 from fastbin._store.result_record import TensorSpec
+
+_Size = TypeVar("_Size", bound=int | None)
 
 
 @dataclass(frozen=True)
@@ -18,8 +21,11 @@ class ConstantFeed:
     #: A size, or the folder-fed input and the axis whose size this axis shares.
     axes: tuple[int | tuple[str, int], ...]
 
-    def tensor(self, fed: Mapping[str, tuple[int, ...]]) -> np.ndarray:
-        return np.full([axis if isinstance(axis, int) else fed[axis[0]][axis[1]] for axis in self.axes], self.values)
+    def shape(self, fed: Mapping[str, Sequence[_Size]]) -> tuple[int | _Size, ...]:
+        return tuple(axis if isinstance(axis, int) else fed[axis[0]][axis[1]] for axis in self.axes)
+
+    def tensor(self, fed: Mapping[str, Sequence[int]]) -> np.ndarray:
+        return np.full(self.shape(fed), self.values)
 
 
 def constant_feed(value: TensorSpec, text: str, fed: Sequence[TensorSpec]) -> ConstantFeed:

@@ -1,9 +1,6 @@
-"""Says what fills each input of a model, a tensor folder or a constant, and joins files into batches."""
+"""Says what fills each input of a model: a tensor folder, a constant or the geometry. Joins files into batches."""
 
-import functools
-import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,63 +9,24 @@ from fastbin._base.errors import RefusedError
 from fastbin._base.limits import MAX_BATCH, MAX_TENSOR_BYTES
 from fastbin._base.text import show_shape
 from fastbin._infer.constants import constant_feed
-from fastbin._infer.runners import Runner
-from fastbin._recipe import devices
-from fastbin._recipe.recipe import Recipe
+from fastbin._infer.folder_feed import FolderFeed
+from fastbin._infer.geometry import GeometryFeed
+from fastbin._infer.runners import InputShapes, Runner
+from fastbin._options.infer import GEOMETRY_KINDS, RunnerOptions
+from fastbin._recipe.devices import recipe_difference
+from fastbin._recipe.onnx_files import PIXEL_MASK, recipe_in
 from fastbin._store.result_record import TensorSpec
+from fastbin._store.second_inputs import MASKS
 from fastbin._store.tensors import TensorFile, TensorFolder, fingerprint
 
-#: Opens the folder that feeds an input, and chooses its files.
-Opener = Callable[[TensorSpec], tuple[TensorFolder, list[str]]]
-
-
-class FolderFeed:
-    """Every tensor, in a folder or in memory, becomes a model's input here. `files` are as the model is fed them."""
-
-    def __init__(self, spec: TensorSpec, folder: TensorFolder, names: list[str]) -> None:
-        self.spec = spec
-        self.folder = folder
-        recipe = folder.manifest and folder.manifest.recipe
-        self._device_recipe = recipe if recipe and spec.dtype == "float32" and _is_for_a_device(recipe) else None
-        self.files = [self._as_fed(folder.file(name)) for name in names]
-
-    def _as_fed(self, stored: TensorFile) -> TensorFile:
-        fed = stored
-        if self._device_recipe:
-            shape = _shape_on_device(self._device_recipe, stored.shape[1:])
-            fed = stored._replace(dtype="float32", shape=(stored.slots, *shape))
-        axes = self.spec.shape[1:]
-        sizes = fed.shape[1:]
-        fits = len(axes) == len(sizes) and all(
-            not isinstance(a, int) or a == n for a, n in zip(axes, sizes, strict=True)
-        )
-        if not fits or fed.dtype != self.spec.dtype or not all(fed.shape):
-            holds = f"{stored.dtype} samples of {show_shape(stored.shape[1:])}"
-            holds += f", which a device makes float32 {show_shape(sizes)}" if self._device_recipe else ""
-            raise self.misfit(stored, holds, "convert the images with the command that the export printed")
-        return fed
-
-    def misfit(self, file: TensorFile, holds: str, fix: str) -> RefusedError:
-        return RefusedError(f"{self.folder.path / file.name} holds {holds}, but the model takes {self.spec}", fix)
-
-    def read(self, places: Sequence[int]) -> Iterator[np.ndarray | None]:
-        for array in self.folder.read([self.files[place].name for place in places]):
-            yield array if array is None or not self._device_recipe else devices.model_input(self._device_recipe, array)
-
-
-def _is_for_a_device(recipe: Recipe) -> bool:
-    """Whether the recipe says which float32 values its tensors stand for."""
-    return recipe.dtype == "float16" or recipe.scale is not None or bool(recipe.pixel_format)
-
-
-@functools.lru_cache(maxsize=256)
-def _shape_on_device(recipe: Recipe, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return devices.model_input(recipe, np.zeros(shape, recipe.dtype)).shape if recipe.pixel_format else shape
+#: Opens the folder that feeds an input, and chooses its files. A function says nothing of its inputs, and gives None.
+Opener = Callable[[TensorSpec | None], tuple[TensorFolder, list[str]]]
 
 
 @dataclass(frozen=True)
 class ModelBatch:
-    files: list[TensorFile]  # Of the first folder. Each has an equal share of the slots.
+    files: list[TensorFile]  # Of the first folder, as they are stored.
+    starts: list[int]  # Each file's first slot.
     slots: int
     tensors: dict[str, np.ndarray]  # By the input's name.
 
@@ -77,69 +35,129 @@ class Feeds:
     """All files are checked when it is made. They pair by their place, and the first folder's name the results."""
 
     def __init__(
-        self, runner: Runner, openers: Sequence[Opener], constants: Mapping[str, str], batch_size: int | None
+        self, runner: Runner, openers: Sequence[Opener], options: RunnerOptions, batch_size: int | None
     ) -> None:
-        fed = _folder_inputs(runner, len(openers), constants)
+        fed, kinds = input_roles(runner, len(openers), options)
         #: None where each file is a batch of its own size.
         self.batch_size = _batch_size(runner, fed, batch_size)
         self.folders: list[FolderFeed] = []
-        for spec, opener in zip(fed, openers, strict=True):
-            fixed = spec._replace(shape=(self.batch_size, *spec.shape[1:]))
-            self.folders.append(FolderFeed(fixed, *opener(fixed)))
-            _refuse_unpaired(self.folders[0], self.folders[-1])
-        self.files = self.folders[0].files
-        self._constants = [constant_feed(one, constants[one.name], fed) for one in runner.inputs if one not in fed]
-        self.files_per_batch = 1
+        for number, opener in enumerate(openers):
+            spec = fed[number]._replace(shape=(self.batch_size, *fed[number].shape[1:])) if fed else None
+            folder, names = opener(spec)
+            if not number and folder.manifest and not options.allow_other_recipe:
+                _refuse_other_recipe(runner, folder)
+            self.folders.append(FolderFeed(f"input_{number}", spec, folder, names))
+            if number:
+                _refuse_unpaired(self.folders[0], self.folders[-1])
+        self.first = self.folders[0]
+        self.names = self.first.names
+        values = options.constant or {}
+        self.constants = [constant_feed(one, values[one.name], fed) for one in runner.inputs if one.name in values]
+        specs = {one.name: one for one in runner.inputs}
+        self.geometry = [
+            GeometryFeed(specs.get(name) or _usual_spec(name, kind), kind, self.first.folder)
+            for name, kind in kinds.items()
+        ]
+        self._files_per_batch = 1
         if self.batch_size:
             _refuse_huge_batch(self.folders, self.batch_size)
             # Paired files hold as many samples, so every folder gives one number.
-            (self.files_per_batch,) = {_files_per_batch(feed, self.batch_size) for feed in self.folders}
+            (self._files_per_batch,) = {_files_per_batch(feed, self.batch_size) for feed in self.folders}
+        self.shapes = self._shapes()
+
+    def _shapes(self) -> InputShapes:
+        shapes = {
+            feed.spec.name: _common(
+                (self.batch_size or file.slots, *feed.fed_shape(file)) for file in feed.forms.values()
+            )
+            for feed in self.folders
+        }
+        for feed in self.geometry:
+            files = self.first.forms.values()
+            shapes[feed.spec.name] = _common(
+                feed.shape(self.batch_size or file.slots, file.shape[1:]) for file in files
+            )
+        return shapes | {one.name: one.shape(shapes) for one in self.constants}
 
     def fingerprints(self) -> dict[str, str]:
         return {
-            file.name: fingerprint(*(feed.folder.fingerprint(feed.files[place].name) for feed in self.folders))
-            for place, file in enumerate(self.files)
+            name: fingerprint(*(feed.folder.fingerprint(feed.names[place]) for feed in self.folders))
+            for place, name in enumerate(self.names)
         }
 
-    def batches(self, places: Sequence[int]) -> Iterator[ModelBatch]:
+    def must_split(self, places: Iterable[int]) -> bool:
+        """Whether any of these files gets only a part of its batch's outputs."""
+        return bool(self.batch_size) and any(self.first.slots[place] != self.batch_size for place in places)
+
+    def batches(self, places: Sequence[int]) -> Generator[ModelBatch, None, None]:
         """Of these files, less those that have a bad image."""
-        rows = zip(places, *(feed.read(places) for feed in self.folders), strict=True)
-        good = (row for row in rows if all(each is not None for each in row))
-        while group := list(itertools.islice(good, self.files_per_batch)):
-            chosen, *columns = zip(*group, strict=True)
-            files = [self.files[place] for place in chosen]
-            slots = self.batch_size or files[0].slots
-            tensors = {
-                feed.spec.name: self._joined(arrays, slots) for feed, arrays in zip(self.folders, columns, strict=True)
-            }
-            shapes = {name: tensor.shape for name, tensor in tensors.items()}
-            yield ModelBatch(files, slots, tensors | {one.name: one.tensor(shapes) for one in self._constants})
+        count = self._files_per_batch
+        groups = [places[start : start + count] for start in range(0, len(places), count)]
+        step = (self.batch_size or 0) // count
+        columns = (feed.batches(groups, self.batch_size, step) for feed in self.folders)
+        for group, *made in zip(groups, *columns, strict=True):
+            first, good = made[0]
+            if not good:
+                continue
+            files = [self.first.folder.file(self.names[group[at]]) for at in good]
+            starts = [at * step for at in good]
+            tensors = {feed.spec.name: tensor for feed, (tensor, _) in zip(self.folders, made, strict=True)}
+            if self.constants:
+                shapes = {name: tensor.shape for name, tensor in tensors.items()}
+                tensors |= {one.name: one.tensor(shapes) for one in self.constants}
+            if self.geometry:
+                pairs = zip(files, starts, strict=True)
+                samples = {slot: sample for file, start in pairs for slot, sample in enumerate(file.samples, start)}
+                tensors |= {feed.spec.name: feed.tensor(samples, len(first)) for feed in self.geometry}
+            yield ModelBatch(files, starts, len(first), tensors)
 
-    def _joined(self, arrays: Sequence[np.ndarray], slots: int) -> np.ndarray:
-        """Each file in its own share, padded with zeros."""
-        if len(arrays[0]) == slots:
-            return arrays[0]
-        tensor = np.zeros((slots, *arrays[0].shape[1:]), arrays[0].dtype)
-        for share, array in zip(np.split(tensor, self.files_per_batch), arrays, strict=False):
-            share[: len(array)] = array
-        return tensor
 
-
-def _folder_inputs(runner: Runner, folders: int, constants: Mapping[str, str]) -> list[TensorSpec]:
-    takes = f"{runner} takes " + (
-        ", ".join(f"{one.name} {show_shape(one.shape)}" for one in runner.inputs) or "nothing"
-    )
-    if unknown := constants.keys() - {one.name for one in runner.inputs}:
-        raise RefusedError(f"{takes}, and no input named {min(unknown)!r}", "Correct --constant")
-    fed = [one for one in runner.inputs if one.name not in constants]
+def input_roles(runner: Runner, folders: int, options: RunnerOptions) -> tuple[list[TensorSpec], Mapping[str, str]]:
+    """The inputs that take a folder each, and the kind of each one that the geometry fills."""
+    constants = options.constant or {}
+    kinds = dict(options.geometry_input or {})
+    if callable(runner.model):
+        if constants:
+            raise RefusedError(
+                "a function's inputs have no shapes for a constant to fill", "give it inside the function"
+            )
+        return [], kinds
+    takes = f"{runner} takes {', '.join(f'{one.name} {show_shape(one.shape)}' for one in runner.inputs) or 'nothing'}"
+    for flag, names in (("--constant", constants.keys()), ("--geometry-input", kinds.keys())):
+        if unknown := names - {one.name for one in runner.inputs}:
+            raise RefusedError(f"{takes}, and no input named {min(unknown)!r}", f"Correct {flag}")
+    if twice := constants.keys() & kinds.keys():
+        raise RefusedError(f"both --constant and --geometry-input fill {min(twice)}", "give one of the two")
+    fed = [one for one in runner.inputs if one.name not in constants and one.name not in kinds]
+    if len(fed) == folders + 1 and any(one.name == PIXEL_MASK for one in fed):
+        kinds[PIXEL_MASK] = "mask"
+        fed = [one for one in fed if one.name != PIXEL_MASK]
     if len(fed) != folders:
         raise RefusedError(
             f"{takes}, so it needs {len(fed)} of the tensor folders, not {folders}",
-            "Give one for each input, in that order and joined by commas, or fill an input with --constant NAME=VALUE",
+            f"Fill an input with --geometry-input NAME=KIND ({', '.join(GEOMETRY_KINDS)}) or --constant NAME=VALUE. "
+            "`infer` also takes a folder for each input, in that order and joined by commas",
         )
     if scalar := next((one for one in fed if not one.shape), None):
         raise RefusedError(f"{takes}, and {scalar.name} has no batch axis", f"Add --constant {scalar.name}=VALUE")
-    return fed
+    return fed, kinds
+
+
+def _usual_spec(name: str, kind: str) -> TensorSpec:
+    return TensorSpec(name, GEOMETRY_KINDS[kind], (None,) * (3 if kind in MASKS else 2))
+
+
+def _common(shapes: Iterable[tuple[int, ...]]) -> tuple[int | None, ...]:
+    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
+
+
+def _refuse_other_recipe(runner: Runner, folder: TensorFolder) -> None:
+    own = recipe_in(runner.metadata, str(runner))
+    if own and folder.manifest and (difference := recipe_difference(folder.manifest.recipe, own)):
+        raise RefusedError(
+            f"the tensors' recipe is not the one that {runner} was exported with: {difference}",
+            f"Make the tensors with --model {runner}, or add --allow-other-recipe",
+        )
 
 
 def _batch_size(runner: Runner, fed: Sequence[TensorSpec], asked: int | None) -> int | None:
@@ -160,25 +178,22 @@ def _batch_size(runner: Runner, fed: Sequence[TensorSpec], asked: int | None) ->
 
 
 def _files_per_batch(feed: FolderFeed, batch_size: int) -> int:
-    fullest = max(feed.files, key=lambda file: file.slots)
+    fullest = max(feed.forms.values(), key=lambda file: file.slots)
     if batch_size % fullest.slots:
         fix = f"convert with a batch size that divides {batch_size}, or export for {fullest.slots}"
         raise feed.misfit(fullest, f"{fullest.dtype} {show_shape(fullest.shape)}", fix)
-    odd = next((file for file in feed.files if file.shape[1:] != fullest.shape[1:]), None)
+    odd = next((file for file in feed.forms.values() if file.shape[1:] != fullest.shape[1:]), None)
     if odd and batch_size > fullest.slots:
         raise RefusedError(
             f"{feed.folder.path / odd.name} is {show_shape(odd.shape)} and {fullest.name} is "
             f"{show_shape(fullest.shape)}, so they cannot share a batch",
-            "Give tensors of one shape, or run one file at a time",
+            "Give tensors of one shape, as --pad-to WxH makes them, or run one file at a time",
         )
     return batch_size // fullest.slots
 
 
 def _refuse_huge_batch(feeds: Sequence[FolderFeed], batch_size: int) -> None:
-    sample_bytes = sum(
-        max(math.prod(file.shape[1:]) for file in feed.files) * np.dtype(feed.spec.dtype).itemsize for feed in feeds
-    )
-    largest = max(1, min(MAX_BATCH, MAX_TENSOR_BYTES // sample_bytes))
+    largest = max(1, min(MAX_BATCH, MAX_TENSOR_BYTES // sum(feed.sample_bytes() for feed in feeds)))
     if batch_size > largest:
         raise RefusedError(
             f"a batch of {batch_size:,} passes the limit of {MAX_TENSOR_BYTES >> 30} GiB or {MAX_BATCH:,} samples",
@@ -187,19 +202,19 @@ def _refuse_huge_batch(feeds: Sequence[FolderFeed], batch_size: int) -> None:
 
 
 def _refuse_unpaired(first: FolderFeed, other: FolderFeed) -> None:
-    if len(first.files) != len(other.files):
+    if len(first.names) != len(other.names):
         raise RefusedError(
-            f"{first.folder.path} gives {len(first.files)} of the tensor files and {other.folder.path} gives "
-            f"{len(other.files)}, but files pair in order",
+            f"{first.folder.path} gives {len(first.names)} of the tensor files and {other.folder.path} gives "
+            f"{len(other.names)}, but files pair in order",
             "Give folders that hold the same samples",
         )
-    stems = {file.name.rpartition(".")[0] for file in first.files}
-    for one, two in zip(first.files, other.files, strict=True):
+    stems = {name.rpartition(".")[0] for name in first.names}
+    for place, (one, two) in enumerate(zip(first.names, other.names, strict=True)):
         # Folders may name their files differently, but a name that both use must mean one sample.
-        stem = two.name.rpartition(".")[0]
-        if one.slots != two.slots or (stem in stems and stem != one.name.rpartition(".")[0]):
+        stem = two.rpartition(".")[0]
+        if first.slots[place] != other.slots[place] or (stem in stems and stem != one.rpartition(".")[0]):
             raise RefusedError(
-                f"{first.folder.path / one.name} ({show_shape(one.shape)}) would be paired with "
-                f"{other.folder.path / two.name} ({show_shape(two.shape)}), as files pair in order",
+                f"{first.folder.path / one} ({show_shape(first.folder.file(one).shape)}) would be paired with "
+                f"{other.folder.path / two} ({show_shape(other.folder.file(two).shape)}), as files pair in order",
                 "Give folders that hold the same samples, with as many in each file",
             )

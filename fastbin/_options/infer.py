@@ -22,6 +22,16 @@ from fastbin._options.values import (
 #: A model's file, or a function from a batch to its outputs.
 Model = PathLike | Callable[..., Any]
 COMMAND_EXAMPLE = "-- python -m ais_bench --model m.om --input {inputs} --output {outputs}"
+#: What an input can be filled with from an image's geometry, each with its usual dtype. They are stored words.
+GEOMETRY_KINDS = {
+    "mask": "int64",
+    "inverse-mask": "bool",
+    "image-size": "float32",
+    "image-size-wh": "float32",
+    "resized-size": "float32",
+    "scale": "float32",
+    "im-info": "float32",
+}
 
 
 def _read_constant(text: str) -> tuple[str, str]:
@@ -38,12 +48,26 @@ def _check_constants(key: str, value: Any) -> dict[str, str]:
     return {str(name): ",".join(map(str, items(numbers))) for name, numbers in dict(value).items()}
 
 
+def _read_geometry(text: str) -> tuple[str, str]:
+    name, _, kind = text.rpartition("=")
+    if not name or kind not in GEOMETRY_KINDS:
+        raise ArgumentTypeError(f"{text!r} is not NAME=KIND, with one of the kinds {', '.join(GEOMETRY_KINDS)}")
+    return name, kind
+
+
+def _check_geometry(key: str, value: Any) -> dict[str, str]:
+    pairs = isinstance(value, list) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in value)
+    checks.expect(key, value, pairs or isinstance(value, Mapping), 'a dict such as {"image_shape": "image-size"}')
+    return {str(name): checks.choice(key, kind, GEOMETRY_KINDS) for name, kind in dict(value).items()}
+
+
 def _check_command(key: str, value: Any) -> list[str]:
     checks.expect(key, value, isinstance(value, list | tuple), "a list of the program and its arguments")
     return [str(word) if isinstance(word, int | float) else checks.path(key, word) for word in value]
 
 
 _MODEL = ValueKind(lambda key, value: value if callable(value) else checks.path(key, value))
+_GEOMETRY = ValueKind(_check_geometry, type=_read_geometry, action="append", metavar="NAME=KIND")
 _CONSTANTS = ValueKind(_check_constants, type=_read_constant, action="append", metavar="NAME=VALUE")
 
 
@@ -56,6 +80,10 @@ class RunnerOptions(RuntimeOptions):
     constant: Mapping[str, Any] | None = option(
         _CONSTANTS, "fill this input with a number, or its last axis with A,B,C; may be repeated"
     )
+    geometry_input: Mapping[str, str] | None = option(
+        _GEOMETRY, f"fill this input from each image's geometry: {', '.join(GEOMETRY_KINDS)}; may be repeated"
+    )
+    allow_other_recipe: bool = option(SWITCH, "take tensors of another recipe than the model's own", default=False)
     overwrite: bool = option(SWITCH, "remove the recorded results, and run all files anew", default=False)
 
 
@@ -76,6 +104,7 @@ class ModelOptions(RunnerOptions):
     model: Model | None = option(
         _MODEL, "run this .onnx or .om file, with no tensor files", "--om", "--onnx", dest="onnx", metavar="MODEL"
     )
+    pad_to_model: bool = option(SWITCH, "pad the tensors to the model's fixed height and width", default=False)
     command: Sequence[Any] | None = option(ValueKind(_check_command))
     max_disk: int | None = option(SIZE, "for a command's tensors (default: 4G, or half of what is free)")
     model_batch: int | None = option(COUNT, "the model's batch, if it joins several files to fill one")

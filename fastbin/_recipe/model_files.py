@@ -8,6 +8,7 @@ from typing import Any
 from fastbin._base import checks
 from fastbin._base.errors import RefusedError, missing_extra
 from fastbin._base.text import read_text
+from fastbin._recipe.onnx_files import onnx_recipe
 from fastbin._recipe.recipe import Recipe
 from fastbin._recipe.timm import is_timm_config, timm_recipe
 from fastbin._recipe.transformers import processor_recipe
@@ -19,11 +20,16 @@ _MAX_BYTES = 64 << 20  # A configuration with 22,000 labels has 2 MB.
 def from_model(model: str | os.PathLike[str], *, backend: str | None = None) -> Recipe:
     """The preprocessing of a timm or Hugging Face model: its name on the hub, its folder or its configuration file.
 
+    It may also be an `.onnx` file that `export` wrote.
     `backend` is that of a Hugging Face processor: "torchvision" (the default) or "pil".
     """
     if backend is not None:
         checks.choice("backend", backend, ("torchvision", "pil"))
     name = os.fspath(model)
+    if name.lower().endswith((".onnx", ".om")) and not os.path.isdir(name):
+        if backend:
+            raise RefusedError(f"{name} holds a finished recipe", "give no backend")
+        return onnx_recipe(name)
     if not os.path.exists(name):  # The prefixes are those of `fastbin export`.
         name = name.removeprefix("timm:").removeprefix("hf:").removeprefix("hf-hub:")
     place = Path(name) if os.path.exists(name) else _download(name)

@@ -10,19 +10,11 @@ import numpy as np
 
 from fastbin._base.errors import ImageError, RefusedError
 from fastbin._base.text import show_bytes
-from fastbin._convert.timings import clipped_share
-from fastbin._kernels.prepared import PreparedImages
-from fastbin._loading.loader import Load
-from fastbin._loading.loaders import loader_of
-from fastbin._loading.stream import Recycler, images_per_task
-from fastbin._recipe.recipe import spec_of
-from fastbin._serving.catalog import CHANGED, Catalog
-from fastbin._sinks.memory import MemorySink
-from fastbin._steps.spec import Size
+from fastbin._loading.stream import Recycler
+from fastbin._serving.catalog import Catalog
+from fastbin._serving.rendering import Renderer
 from fastbin._store.naming import header_bytes, npy_header
-from fastbin._system.machine import affordable_threads
 from fastbin._system.memory import memory_budget
-from fastbin._system.threads import Pool
 
 _LEAST_BUDGET = 128 * 10**6
 _MOST_FILES = 4096
@@ -42,14 +34,11 @@ class TensorCache:
 
     def __init__(self, catalog: Catalog, workers: int, budget: int | None = None) -> None:
         job = catalog.job
-        workers = affordable_threads(workers)
         self._catalog = catalog
-        self._stop = threading.Event()
-        self._pool = Pool(workers)
-        self._loader = loader_of(job.reader, job.recipe, self._stop.is_set)
-        self._per_task = images_per_task(job.recipe)
+        self._renderer = renderer = Renderer(catalog, workers)
+        per_file = job.packing.per_file
         #: So many files under way keep all workers busy.
-        self.ahead = max(2 * workers * min(self._per_task, job.packing.per_file) // job.packing.per_file, 2)
+        self.ahead = max(2 * renderer.workers * min(renderer.per_task, per_file) // per_file, 2)
         size = catalog.file_bytes(0)
         if budget and budget < size:
             raise RefusedError(f"one file alone takes {show_bytes(size)}", f"use --memory {-(-size // 10**6)}M or more")
@@ -60,7 +49,6 @@ class TensorCache:
         self._entries: collections.OrderedDict[int, _Entry] = collections.OrderedDict()  # The last used comes last.
         self._readers: collections.Counter[int] = collections.Counter()
         self._bytes = self._openings = 0
-        self._clipping: dict[int, tuple[int, int]] = {}  # By a group's first image, so that none counts twice.
 
     def open(self, file: int, expected: Iterable[int] = ()) -> np.ndarray:
         """As `content`, but keeps the file before others until `release`, and starts on those `expected` next."""
@@ -88,18 +76,17 @@ class TensorCache:
 
     def clipped_share(self) -> float | None:
         """Of the quantised values that have been made."""
-        return clipped_share(self._clipping.copy().values())
+        return self._renderer.clipped_share()
 
     def close(self) -> None:
-        self._stop.set()
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._renderer.close()
 
     def _finished(self, file: int, entry: _Entry) -> np.ndarray:
         if not entry.whole:
             try:
                 for task in entry.tasks:
                     task.result()
-                if self._catalog.is_bad(file) or self._stop.is_set():
+                if self._catalog.is_bad(file) or self._renderer.stopped.is_set():
                     raise ImageError(f"{self._catalog.job.files[file]} cannot be made")
             except Exception:
                 with self._lock:
@@ -164,33 +151,7 @@ class TensorCache:
             entry.content[:start] = np.frombuffer(header, np.uint8)
         slots = entry.content[start:].reshape(shape[0], -1)
         slots[len(members) :] = 0
-        for first in range(0, len(members), self._per_task):
-            part = slice(first, min(first + self._per_task, len(members)))
-            entry.tasks.append(self._pool.submit(self._make, members[part], slots[part]))
+        entry.tasks = self._renderer.start(members, slots)
         self._entries[file] = entry
         self._bytes += len(entry.content)
         return entry
-
-    def _make(self, indices: range, slots: np.ndarray) -> None:
-        def checked(size: Size) -> np.ndarray:
-            # The kernel would write past the end if the image had grown since its header was read.
-            if spec_of(self._catalog.job.recipe).nbytes(size) != slots.shape[1]:
-                raise ImageError(CHANGED)
-            return slots
-
-        def consume(samples: PreparedImages) -> None:
-            sink.put(samples)
-            if self._catalog.job.recipe.scale is not None:
-                self._clipping[samples.positions()[0]] = samples.clipping()
-
-        sink = MemorySink(checked, indices[0])
-        load = Load(indices, indices[0], consume, {})
-        try:
-            self._loader.load(load)
-        except ImageError as error:
-            load.errors[indices[0]] = str(error)
-        for index, reason in load.errors.items():
-            self._catalog.fail(index, reason)
-        if not load.errors and not self._stop.is_set():
-            self._catalog.note(list(indices), np.concatenate(load.stamps), np.array(load.sizes).reshape(-1, 2))
-            self._catalog.digests[indices.start : indices.stop] = np.concatenate(load.digests)

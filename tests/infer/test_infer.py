@@ -76,7 +76,7 @@ def test_results_are_named_up_to_the_first_dot_with_the_output_index(run):
     assert "B_0.bin: rows, float32 2x1" in printed.out
 
 
-@pytest.mark.parametrize(("batch", "flags"), [(2, ()), ("N", ("--batch_size", 2))])
+@pytest.mark.parametrize(("batch", "flags"), [(2, ("--batch-axis", 0)), ("N", ("--batch_size", 2))])
 def test_files_join_in_natural_order_and_the_padding_is_dropped(run, batch, flags):
     save_batch_sum(batch)
     write_tensors({"10.bin": [100, 200], "2.bin": [10, 20], "1.bin": [1, 2]})
@@ -218,7 +218,9 @@ def test_a_model_of_the_tensors_own_type_gets_them_as_they_are(run):
 def test_output_without_a_batch_axis_is_written_whole_or_not_at_all(run):
     save_model("(float[2, 1] x) => (float[1, 1] y) { y = ReduceSum(x) }")
     write_tensors({"a.bin": [1, 2], "b.bin": [3]})
-    assert "output 'y' of m.onnx is 1x1, which cannot be split among 2" in run(*INFER, code=1).err
+    assert "output 'y' of m.onnx is 1x1, and no one axis" in run(*INFER, code=2).err
+    assert not Path("out").exists()
+    assert "which cannot be split among 2" in run(*INFER, "--batch-axis", 0, code=1).err
     assert results() == {"a_0.bin": [3]}
 
 
