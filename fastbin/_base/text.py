@@ -1,5 +1,6 @@
 """Text from users, however it was saved, and text for them."""
 
+import codecs
 import contextlib
 import os
 import re
@@ -10,22 +11,49 @@ from typing import IO
 from fastbin._base.errors import RefusedError
 from fastbin._base.limits import MAX_TEXT_BYTES
 
-# Bytes seldom fit one of these by chance, so that outweighs how much like prose the text looks. File names are none.
-_STRICT_ENCODINGS = ["ascii", "utf_8", "gb2312"]
-_ENCODINGS = [*_STRICT_ENCODINGS, "utf_16", "utf_32", "utf_16_le", "utf_16_be", "gb18030", "cp1252"]
 _HEAD_BYTES = 1 << 12
 _BLOCK_BYTES = 1 << 20
 _CONTROL_CODES = re.compile(r"[\x01-\x06\x0e-\x19]")
+# UTF-16 without a mark: its first line ends beside a NUL, or it begins with letters between NULs.
+_WIDE_LINE = re.compile(rb"[^\n]*(?:\0\n|\n\0(?:[^\0]|\Z))|\0?(?:[^\0]\0){2}")
+_UNUSUAL_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*[\x80-\xff][A-Za-z\x80-\xff]*")
+# In Windows-1252: letters and signs that stand alone among ASCII letters, as in crème, or in a usual pair, as in Größe.
+_WESTERN_WORD = re.compile(
+    rb"(?=.*[A-Za-z]{2}|[A-Za-z])(?!.*[a-z\xdf-\xff][\xc0-\xd6\xd8-\xde]|.*[\xe0-\xf6\xf8-\xff][A-Z])"
+    rb"(?:[A-Za-z]|(?:[\xdf-\xff]{2}|\xc7[\xc3\xd5]|[\x91-\x94\xa1\xab\xbf]?[\x80-\xff][\x91-\x94\xbb]?)(?![\x80-\xff]))+"
+)
+_CHINESE_WORD = re.compile(rb"[\x80-\xff]{2}|[\x80-\xff][A-Za-z][\x80-\xff]")
+_SPELLING_BYTES = 1 << 16
+_MAJORITY = 4
 
 
-def decode_text(data: bytes | bytearray) -> str | None:
-    """None for bytes that are no text."""
+def decode_text(data: bytes | bytearray, undecided: str = "") -> str | None:
+    """None for bytes that are no text. Those that may be GBK or Windows-1252 give None too, or follow `undecided`."""
     from charset_normalizer import from_bytes
 
-    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-    strict = (each for name in _STRICT_ENCODINGS for each in matches if name in each.could_be_from_charset)
-    match = next(strict, matches.best())
+    encodings = _encodings_for(data)
+    matches = from_bytes(data, cp_isolation=encodings, threshold=100, preemptive_behaviour=False)
+    readings = {name: match for match in matches for name in match.could_be_from_charset}
+    name = next(filter(readings.__contains__, encodings), "")
+    match = readings.get(undecided if name == "gb18030" and "cp1252" in encodings else name)
     return None if match is None else str(match)
+
+
+def _encodings_for(data: bytes | bytearray) -> list[str]:
+    """The possible ones, likeliest first. The library's own ranking needs prose, which a list of names is not."""
+    head = bytes(data[:_HEAD_BYTES])
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        return ["utf_32", "utf_16"]
+    if _WIDE_LINE.match(head) and len(data) % 2 == 0:
+        return ["utf_16_le" if head[1::2].count(0) > head[::2].count(0) else "utf_16_be"]
+    first = None if data.isascii() else re.search(rb"[\x80-\xff]", data)
+    start = max(first.start() - 2, 0) if first else len(data)
+    words = _UNUSUAL_WORD.findall(data[start : start + _SPELLING_BYTES])
+    others = [word for word in words if not _WESTERN_WORD.fullmatch(word)]
+    western = len(words) - len(others)
+    chinese = sum(bool(_CHINESE_WORD.search(word)) for word in others)
+    ruled_out = "cp1252" if chinese > _MAJORITY * western else "gb18030" if western > _MAJORITY * chinese else ""
+    return [name for name in ("ascii", "utf_8", "gb18030", "cp1252") if name != ruled_out]
 
 
 @contextlib.contextmanager
@@ -58,7 +86,8 @@ def read_text(path: str | os.PathLike[str], most_bytes: int = MAX_TEXT_BYTES) ->
         text = decode_text(data)
         del data
         if text is None or _CONTROL_CODES.search(text, 0, _HEAD_BYTES):
-            raise RefusedError(f"{path}: not a text file", "check the path, or save it as UTF-8 text")
+            cause = f"{path}: not a text file, or one whose encoding cannot be told"
+            raise RefusedError(cause, "check the path, or save it as UTF-8")
         # Joined files carry a BOM at each seam, wide characters leave NULs, and DOS tools end with Ctrl-Z.
         return text.replace("\ufeff", "").replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 

@@ -22,7 +22,7 @@ class _Part(View):
         return self.inner.read(self.places[list(indices)].tolist(), room)
 
 
-def _part(reader: Reader, indices: list[int]) -> Reader:
+def part_of(reader: Reader, indices: list[int]) -> Reader:
     listing: dict[str, Any] = listing_of(reader) | {
         "names": [reader.names[index] for index in indices],
         "labels": reader.labels and [reader.labels[index] for index in indices],
@@ -54,7 +54,7 @@ def included(reader: Reader, globs: list[str]) -> Reader:
         indices.update(found)
     if not indices:
         raise RefusedError("include is empty, so it matches no image", "give a glob, or leave it out")
-    return _part(reader, sorted(indices))
+    return part_of(reader, sorted(indices))
 
 
 def sampled(reader: Reader, count: int, seed: int) -> Reader:
@@ -65,7 +65,7 @@ def sampled(reader: Reader, count: int, seed: int) -> Reader:
 
     if count > len(reader.names):
         reader.notes.append(f"--sample is {count:,}, but the source has only {len(reader.names):,} images; taking all")
-    if reader.label_problem:
+    if reader.label_problem and not reader.labels:
         reader.notes.append(f"the sample is drawn without regard to classes. {reader.label_problem}")
     lots = list(map(lot, reader.names))
     turns = collections.Counter[object]()
@@ -78,4 +78,4 @@ def sampled(reader: Reader, count: int, seed: int) -> Reader:
             return turns[labels[index]], class_lots[labels[index]]
 
         order.sort(key=turn)
-    return _part(reader, sorted(order[:count]))
+    return part_of(reader, sorted(order[:count]))

@@ -1,6 +1,7 @@
 """Finds the file that an entry of a list or of annotations means."""
 
 import collections
+import functools
 import os
 import re
 import unicodedata
@@ -12,6 +13,7 @@ from fastbin._base.text import decode_text
 from fastbin._sources.places import IMAGE_SUFFIXES, Place, has_image_suffix
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z][A-Za-z0-9]*:/")  # Also a drive, or a URL.
+_SPLIT_FOLDER = re.compile(r"(?:images?_|imgs?_)?(train|val|test)(?:ing|id|idation)?[0-9]*(?:_?images|_?set)?")
 _LONGEST_SUFFIX = max(map(len, IMAGE_SUFFIXES))
 
 
@@ -52,6 +54,26 @@ def two_files(entry: str, first: str, second: str) -> RefusedError:
     return RefusedError(f"{entry} fits both {first} and {second}", "write the whole name of one, or remove the other")
 
 
+def check_split(where: str, entry: str, root: str, name: str) -> None:
+    """Splits often number their images alike, so train/1.jpg does not stand for 1.jpg in the folder val."""
+    if other := _other_split(_parted(entry)[0], root.rstrip("/"), _parted(name)[0]):
+        raise RefusedError(
+            f"{where}{entry} is of another split than {os.path.join(root, name)}",
+            f"give that split's images, or, if these are the same, remove the folder {other} from the entries",
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _other_split(written: str, root: str, inner: str) -> str | None:
+    for depth, folder in enumerate(written.split("/")[-2::-1], 1):
+        if split := _SPLIT_FOLDER.fullmatch(folder.lower()):
+            # Folders far above the source say nothing about it.
+            near = f"{root}/{inner}".lower().split("/")[-2::-1][: max(depth, inner.count("/") + 1)]
+            found = next(filter(None, map(_SPLIT_FOLDER.fullmatch, near)), split)
+            return folder if found[1] != split[1] else None
+    return None
+
+
 class Finder:
     """An entry may lack its suffix, be spelt as on another system, or begin with folders that are not here."""
 
@@ -84,6 +106,9 @@ class Finder:
             old, new = next(iter(moved.items()))
             notes.append(f"took the entries in {old} for the files in {self.place.describe(new)}")
             self._check_distinct(entries, names)
+            for old, new in moved.items():
+                if os.path.realpath(old) != os.path.realpath(self.place.describe(new)):
+                    check_split("", old, os.path.abspath(self.place.path), new)
         return names
 
     def _are_as_written(self, entries: list[str]) -> bool:

@@ -1,10 +1,11 @@
 """Images in a folder, or in a tree of class folders, on the disk or in an archive."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from fastbin._base.errors import RefusedError
+from fastbin._sources import webdataset
 from fastbin._sources.disk import Folder
 from fastbin._sources.places import IMAGE_FOLDER_SUFFIXES, Place
 from fastbin._sources.reader import Reader
@@ -63,9 +64,12 @@ def tree(source: Source) -> Reader:
     packed = next((name for name in others if name.lower().endswith((".parquet", *ARCHIVE_SUFFIXES))), None)
     if not names:
         return _without_image_files(source, place, others, packed)
-    reader = _reader(replace(source, kind="tree"), place, names, len(files))
+    options = {key: value for key, value in source.options.items() if key != "cls_files"}  # Found anew each time.
+    reader = _reader(replace(source, kind="tree", options=options), place, names, len(files))
     if packed:
         reader.notes.append(f"{place.describe(packed)} was not opened; if it holds the images, give it as the source")
+    if "labels" not in source.options and webdataset.add_labels(reader, place, others):
+        return reader
     if not loose:
         reader.labels = labels
         reader.classes = classes
@@ -74,11 +78,37 @@ def tree(source: Source) -> Reader:
     if loose and labels:
         reader.notes.append(f"{loose[0]} lies outside the class folders, so the images have no labels")
     elif not loose and "classes" not in source.options:
-        reader.notes += _label_traps(place, classes, empty)
+        filled = {name.partition("/")[0] for name in others if not os.path.basename(name).startswith(".")}
+        stray = [folder for folder in empty if folder in filled and folder < classes[int(labels[-1])]]
+        reader.label_problem = rank_problem({name: rank for rank, name in enumerate(classes)}) or _stray(place, stray)
+        reader.notes += filter(None, [reader.label_problem, *_label_notes(place, classes, empty)])
     return reader
 
 
-def _label_traps(place: Place, classes: list[str], empty: list[str]) -> Iterator[str]:
+def rank_problem(ranks: Mapping[str, int]) -> str:
+    """Why class folders with these ranks have two numberings, if they do. ImageNetV2 means the numbers."""
+    if not all(name.isascii() and name.isdecimal() for name in ranks):
+        return ""
+    for name, rank in ranks.items():
+        if int(name) != rank:
+            return (
+                f"the class folder {name} may mean the label {int(name)}, or {rank}, its rank as text. Add --classes "
+                f"FILE. For the numbers, make it by `seq 0 {max(map(int, ranks))} > FILE`, and for ImageFolder's "
+                "ranks by `LC_ALL=C ls FOLDER > FILE`"
+            )
+    return ""
+
+
+def _stray(place: Place, folders: list[str]) -> str:
+    if not folders:
+        return ""
+    return (
+        f"{place.describe(folders[0])} holds files but no images, so it may be no class, and the later labels depend "
+        "on that. Move it out of the source, or add --classes FILE with one class on each line"
+    )
+
+
+def _label_notes(place: Place, classes: list[str], empty: list[str]) -> Iterator[str]:
     if empty:
         yield f"the class folder {empty[0]} holds no images, but keeps its label"
     if len(classes) == 1:
@@ -86,14 +116,6 @@ def _label_traps(place: Place, classes: list[str], empty: list[str]) -> Iterator
             f"{place.describe(classes[0])} is the only class folder, so every label is 0; "
             "give that folder as the source, or the true labels with --labels FILE"
         )
-    elif all(map(str.isdecimal, classes)):
-        for rank, name in enumerate(classes):
-            if int(name) != rank:
-                yield (
-                    f"the class folders are numbers, but labels are their ranks as text, so {name} gets the label "
-                    f"{rank}; to keep the numbers, add --classes FILE, made by: seq 0 {max(map(int, classes))} > FILE"
-                )
-                return
 
 
 def _without_image_files(source: Source, place: Place, files: list[str], packed: str | None) -> Reader:

@@ -5,27 +5,35 @@ import re
 from collections.abc import Callable, Collection, Sequence
 
 from fastbin._base.errors import RefusedError
-from fastbin._sources.finding import Match, name_key, two_files
+from fastbin._sources.finding import Match, check_split, name_key, two_files
 from fastbin._sources.places import has_image_suffix
-from fastbin._sources.rows import LABEL_HEADING, column_number, whole_number
+from fastbin._sources.rows import ENTRY, LABEL_HEADING, column_number, whole_number
 from fastbin._sources.sample import Label
 from fastbin._sources.tables import Table, read_table
 
 _BOXES = re.compile(r"\S+(?: [-0-9.]+){4}")
+_BOXES_OF_ONE_CLASS = re.compile(r"([^\W0-9]\S*)(?: [-0-9.]+){4}(?: \1(?: [-0-9.]+){4})*")  # As in Kaggle's ImageNet.
 
 
-def column_labels(table: Table, wanted: str | None, notes: list[str]) -> list[Label] | None:
-    """Refuses if there is doubt."""
-    label_in = _label_rule(table, wanted)
+def column_labels(table: Table, wanted: str | None, notes: list[str], as_text: bool = False) -> list[Label] | None:
+    """Refuses if there is doubt. With `as_text`, each label stays as it is written, such as 007."""
+    label_in = _label_rule(table, wanted, as_text)
     texts = {rest: label_in(rest) for rest in dict.fromkeys(table.rests)}
     if not any(texts.values()) and wanted is None:
         return None
-    numbers = {text: whole_number(text) for text in set(texts.values())}
     for rest, text in texts.items():
         if not text:
             raise RefusedError(f"{table.where(rest)}: the label is missing", "give every image one label, or none")
-        if wanted is None and numbers[text] is None and (has_image_suffix(text) or _BOXES.match(text)):
-            raise RefusedError(f"{table.where(rest)}: {text[:40]!r} is no class", "give the labels with --labels FILE")
+        if as_text:
+            continue
+        if boxes := _BOXES_OF_ONE_CLASS.fullmatch(text):
+            texts[rest] = boxes[1]
+        elif _BOXES.match(text) or (wanted is None and has_image_suffix(text)):
+            cause = f"{table.where(rest)}: {text[:40]!r} is not one class"
+            raise RefusedError(cause, "give --labels a file with one class for each image")
+    if as_text:
+        return [texts[rest] for rest in table.rests]
+    numbers = {text: whole_number(text) for text in set(texts.values())}
     if None not in numbers.values():
         return [numbers[texts[rest]] or 0 for rest in table.rests]
     if any(number is not None for number in numbers.values()):
@@ -34,7 +42,7 @@ def column_labels(table: Table, wanted: str | None, notes: list[str]) -> list[La
     return [texts[rest] for rest in table.rests]
 
 
-def _label_rule(table: Table, wanted: str | None) -> Callable[[str], str]:
+def _label_rule(table: Table, wanted: str | None, as_text: bool) -> Callable[[str], str]:
     """What takes the label from a row. Columns are counted from the image's, as rows may be indented."""
     headings = table.headings()
     first, image = table.cells(table.rests[0])
@@ -54,6 +62,8 @@ def _label_rule(table: Table, wanted: str | None) -> Callable[[str], str]:
         return cells[at] if 0 <= at < len(cells) else ""
 
     def only_other(rest: str) -> str:
+        if as_text and (written := _written_text(table, rest)):
+            return written
         cells, place = table.cells(rest)
         others = [cell for at, cell in enumerate(cells) if cell and at != place and not (counts_rows and not at)]
         words = table.layout.separator_in(rest) == " " and all(whole_number(cell) is None for cell in others)
@@ -68,6 +78,13 @@ def _label_rule(table: Table, wanted: str | None) -> Callable[[str], str]:
         return " ".join(others)
 
     return only_other if column is None else in_column
+
+
+def _written_text(table: Table, rest: str) -> str:
+    """After a tab or a space, a text keeps its own spaces, numbers and quotes, unless the quotes enclose it."""
+    text = rest.removeprefix(ENTRY).strip()
+    plain = rest[0] == ENTRY and table.layout.separator_in(rest) in " \t" and "\t" not in text
+    return text if plain and len(table.headings()) <= 2 and not re.fullmatch(r'".+"', text) else ""
 
 
 def _counts_rows(table: Table) -> bool:
@@ -86,6 +103,11 @@ def _stem(base: str) -> str:
     return name_key(base.rpartition(".")[0] if has_image_suffix(base) else base)
 
 
+def _key(name: str) -> tuple[str, ...]:
+    *folders, base = _parts(name) or [name]
+    return *map(name_key, folders), _stem(base)
+
+
 def _same(first: str, second: str) -> bool:
     return first == second or name_key(first) == name_key(second)
 
@@ -95,28 +117,32 @@ class _ByName:
 
     def __init__(self, names: Sequence[str], root: str) -> None:
         self._root = _parts(root)
-        self._index: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
+        self._whole: dict[tuple[str, ...], list[str]] = collections.defaultdict(list)
         for name in dict.fromkeys(names):
-            *folders, base = _parts(name) or [name]
-            # By folder too, since every class may have its 1.jpg.
-            for home in ("", self._folder_key(folders)):
-                self._index[_stem(base), home].append(name)
+            self._whole[_key(name)].append(name)
+        self._longest = max(map(len, self._whole), default=0)
+        self._ends: dict[int, dict[tuple[str, ...], list[str]]] = {}
 
-    @staticmethod
-    def _folder_key(folders: list[str]) -> str:
-        return "/" if not folders else folders[-1] if folders[-1].isascii() else "?/"
+    def _ending_in(self, key: tuple[str, ...]) -> list[str]:
+        """The images whose paths are longer. Every class may have its 1.jpg, so all the folders are in the key."""
+        if len(key) >= self._longest:
+            return []
+        if len(key) not in self._ends:
+            ends = self._ends[len(key)] = collections.defaultdict(list)
+            for whole, names in self._whole.items():
+                if len(whole) > len(key):
+                    ends[whole[-len(key) :]] += names
+        return self._ends[len(key)].get(key, [])
 
     def match(self, entry: str) -> Match:
-        *folders, base = _parts(entry) or [""]
-        homes = (self._folder_key(folders), "/") if folders else ("",)
-        found = {name for home in homes for name in self._index.get((_stem(base), home), ())}
-        ranks = {}
-        for name in found:
-            *own, own_base = _parts(name) or [name]
-            if all(map(_same, reversed(own), reversed(folders))):
-                ranks[name] = min(len(own), len(folders)), _same(base, own_base), len(own) <= len(folders)
-        best = max(ranks.values(), default=None)
-        return Match(sorted(name for name, rank in ranks.items() if rank == best), True)
+        key = _key(entry)
+        base = (_parts(entry) or [""])[-1]
+        for start in range(len(key)):
+            groups = [self._whole.get(key[start:], []), [] if start else self._ending_in(key)]
+            same = ([name for name in group if _same(base, (_parts(name) or [name])[-1])] for group in groups)
+            if names := next(filter(None, same), None) or groups[0] or groups[1]:
+                return Match(sorted(names), not start or self.closeness(entry, names[0]) == len(key) - 1)
+        return Match([], False)
 
     def has(self, entry: str) -> bool:
         return bool(self.match(entry).names)
@@ -148,11 +174,12 @@ def listed_labels(
     notes: list[str],
     image_column: str | None = None,
     label_column: str | None = None,
+    as_text: bool = False,
 ) -> list[tuple[str, Label | None]]:
     """Each row's image and label, in the file's order."""
     none_found = "by its file name; write lines such as: ILSVRC2012_val_00000001.JPEG 65"
     table = read_table(path, [_AnyImage(stems)], image_column, notes, none_found)
-    labels: Sequence[Label | None] = column_labels(table, label_column, notes) or [None] * len(table.entries)
+    labels: Sequence[Label | None] = column_labels(table, label_column, notes, as_text) or [None] * len(table.entries)
     return list(zip((entry.replace("\\", "/") for entry in table.entries), labels, strict=True))
 
 
@@ -163,12 +190,13 @@ def labels_by_name(
     notes: list[str],
     image_column: str | None = None,
     label_column: str | None = None,
+    as_text: bool = False,
 ) -> list[Label]:
     """The labels of these images, which lie in `root`. The file may name others too."""
     lookup = _ByName(images, root)
     none_found = f"of the source, such as {images[0]}; give a file with a name and a label on each line"
     table = read_table(path, [lookup], image_column, notes, none_found)
-    labels = column_labels(table, label_column, notes)
+    labels = column_labels(table, label_column, notes, as_text)
     if labels is None:
         raise RefusedError(f"{path} holds no labels", "give a file with a name and a label on each line")
     offers: dict[str, list[int]] = collections.defaultdict(list)
@@ -191,4 +219,6 @@ def labels_by_name(
                 if closeness[row] == closeness[rows[0]] and labels[row] != labels[rows[0]]:
                     lines = f"lines {table.lines[rows[0]]} and {table.lines[row]}"
                     raise RefusedError(f"{path}, {lines}: {name} has two labels", "remove one of the lines")
+        if "/" in (entry := table.entries[rows[0]].replace("\\", "/")):
+            check_split(f"{path}, line {table.lines[rows[0]]}: ", entry, root, name)
     return [labels[offers[name][0]] for name in images]

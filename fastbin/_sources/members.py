@@ -7,6 +7,7 @@ import os
 import stat
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
@@ -15,6 +16,8 @@ import numpy as np
 
 from fastbin._base.errors import FastbinError, ImageError, RefusedError
 from fastbin._base.limits import MAX_FILE_BYTES
+from fastbin._base.text import decode_text
+from fastbin._sources.finding import encodable
 from fastbin._sources.places import SIGNATURE_BYTES
 from fastbin._sources.reader import Reader
 
@@ -22,6 +25,7 @@ AGAIN = "fetch or pack the archive again"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 1
 _UTF8_NAME = 1 << 11
+_UNICODE_PATH = 0x7075
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _MOST_LINK_BYTES = 4096
 
@@ -94,6 +98,31 @@ class _ZipMember(zipfile.ZipExtFile):
             raise ImageError(f"the archive is damaged there ({str(error) or 'it ends early'})", AGAIN) from None
 
 
+def _names(entries: list[zipfile.ZipInfo]) -> list[str]:
+    """Decoded before any backslash is looked for, since that is also the second byte of some GBK characters."""
+    stated = list(map(_stated_name, entries))
+    stored = [info.orig_filename.encode("cp437") for info, name in zip(entries, stated, strict=True) if name is None]
+    joined = b"\n".join(stored)
+    lines = ("" if joined.isascii() else decode_text(joined, "gb18030") or "").split("\n")
+    # Western Windows packs with a DOS code page. Its names stay bytes, as unzip leaves them.
+    is_gbk = len(lines) == len(stored) and "\n".join(lines).encode("gb18030") == joined
+    unstated = iter(lines) if is_gbk else map(os.fsdecode, stored)
+    return [encodable(next(unstated) if name is None else name) for name in stated]
+
+
+def _stated_name(info: zipfile.ZipInfo) -> str | None:
+    """By the UTF-8 flag, or by the Unicode path field if its checksum shows that it belongs to this name."""
+    if info.flag_bits & _UTF8_NAME:
+        return info.orig_filename
+    at = 0
+    while at + 4 <= len(info.extra):
+        kind, size = struct.unpack_from("<HH", info.extra, at)
+        field = info.extra[at + 4 : (at := at + 4 + size)]
+        if kind == _UNICODE_PATH and field[:5] == struct.pack("<BL", 1, zlib.crc32(info.orig_filename.encode("cp437"))):
+            return field[5:].decode("utf-8", "surrogateescape") or None
+    return None
+
+
 class Zip(Archive):
     def list(self) -> Iterator[Entry]:
         try:
@@ -101,9 +130,7 @@ class Zip(Archive):
                 entries = archive.infolist()
         except (zipfile.BadZipFile, struct.error, ValueError, NotImplementedError, OSError) as error:
             raise self.damaged(error) from None
-        for info in entries:
-            # Without the flag, a name is bytes, which unzip leaves as they are.
-            name = info.filename if info.flag_bits & _UTF8_NAME else os.fsdecode(info.orig_filename.encode("cp437"))
+        for info, name in zip(entries, _names(entries), strict=True):
             name = name.partition("\0")[0].replace("\\", "/")
             if name.endswith("/"):
                 yield Entry(name, None)

@@ -15,7 +15,7 @@ IMAGE_SUFFIXES = (
     *IMAGE_FOLDER_SUFFIXES,
     *(".jpe", ".jfif", ".gif", ".pbm", ".pnm", ".jp2", ".tga", ".avif", ".heic", ".heif", ".jxl"),
 )
-OTHER_SUFFIXES = (".json", ".txt", ".xml", ".csv", ".db", ".ini", ".bin", ".npy", ".info", ".ds_store")
+OTHER_SUFFIXES = (".json", ".txt", ".xml", ".csv", ".db", ".ini", ".bin", ".npy", ".info", ".ds_store", ".cls")
 SIGNATURE_BYTES = 12
 _SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|.{8}WEBP|BM.{4}\0{4}", re.DOTALL)
 

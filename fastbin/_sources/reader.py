@@ -57,7 +57,7 @@ class Reader(abc.ABC):
     passed_over: int = 0
     notes: list[str] = field(default_factory=list)
     classes: list[str] | None = None  # The names of the labels 0, 1, 2...
-    label_problem: str = ""  # Why there are no labels, if some were offered. It stops only a job that needs them.
+    label_problem: str = ""  # Why the labels are missing or in doubt. It stops only a job that needs them.
 
     @abc.abstractmethod
     def open(self, index: int) -> IO[bytes]:

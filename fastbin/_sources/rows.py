@@ -94,7 +94,7 @@ def split_cells(line: str) -> list[str]:
 def separator_at(text: str) -> str:
     """The one that the text begins with."""
     first = text.lstrip()[:1]
-    return first if first in (",", ";", "|") else "\t" if text.lstrip(" ").startswith("\t") else " "
+    return "\t" if text.lstrip(" ").startswith("\t") else first if first in (",", ";", "|") else " "
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from fastbin._sources.sample import REGIONS
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 # The keys that `Source.options` may have. A resume compares labels and paths image by image, so they may change.
 _DECIDING = ("image_column", "split", "include", "sample", "seed", "masks_of")
-OPTIONS = (*_DECIDING, "label_column", "labels", "classes", "paths")
+OPTIONS = (*_DECIDING, "label_column", "labels", "classes", "paths", "cls_files")
 _FORMS = {
     "zip": rb"PK\x03\x04|PK\x05\x06",
     "gzip": rb"\x1f\x8b",
@@ -77,7 +77,8 @@ class Source:
     @property
     def numbers_folders(self) -> bool:
         """Whether its labels are only the ranks of its folders."""
-        return self.kind in ("tree", "image-folder", "archive") and not self.options.keys() & {"labels", "classes"}
+        labelled = self.options.keys() & {"labels", "classes", "cls_files"}
+        return self.kind in ("tree", "image-folder", "archive") and not labelled
 
     def deciding_options(self) -> dict[str, Any]:
         """Those that make another job when they change."""

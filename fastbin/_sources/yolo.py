@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fastbin._base.errors import ImageError, RefusedError
 from fastbin._base.limits import MAX_LIST_BYTES, MAX_RECIPE_BYTES
 from fastbin._base.text import read_text
-from fastbin._sources.class_files import yaml_classes, yaml_table
+from fastbin._sources.class_files import rows_of, yaml_table
 from fastbin._sources.folders import place_at
 from fastbin._sources.places import Place, has_image_suffix
 from fastbin._sources.rows import lines_of, split_cells, whole_number
@@ -137,7 +137,7 @@ def _class_names(path: str, settings: dict[str, Any]) -> list[str] | None:
     if "names" not in settings:
         count = whole_number(str(settings.get("nc")))
         return list(map(str, range(count))) if count and count <= _MOST_CLASSES else None
-    classes = yaml_classes(path, settings)
+    classes = dict(rows_of(path, settings))
     if sorted(classes) != list(range(len(classes))):
         raise RefusedError(
             f"{path}: the classes under `names` are not numbered 0 to {len(classes) - 1}", "correct them"

@@ -1,16 +1,18 @@
 import os
 import pickle
 import shutil
+import struct
 import sys
 import tarfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
 
 import fastbin
 from fastbin._sources import Source, open_source, tars
-from tests.sources.cases import BIT, SMALL, listing, names, pack, shuffled
+from tests.sources.cases import BIT, SMALL, labels, listing, names, pack, shuffled
 from tests.support import encoded, finish, identities, images, noise, save, start, tensors
 
 FORMS = ["stored.zip", "a.zip", "a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"]
@@ -147,3 +149,54 @@ def test_a_large_compressed_tar_is_read_forwards_or_refused(cli, passes, monkeyp
         fastbin.stream("a.tar.gz", BIT)
     pack("sorted.tar.gz", sorted(shuffled("in")))
     assert listing("sorted.tar.gz") == listing("in")
+
+
+@pytest.mark.parametrize("form", ["a.zip", "a.tar", "a.tar.gz"])
+@pytest.mark.parametrize("folders", [("", "", ""), ("x/", "y/", "y/")])
+def test_webdataset_labels(cli, form, folders):
+    keys = [folder + key for folder, key in zip(folders, "abc", strict=True)]
+    members = [
+        (f"{key}.{suffix}", encoded(noise(9, 9))) for key, suffix in zip(keys, ["jpg", "0.jpg", "jpg"], strict=True)
+    ]
+    members += [(f"{key}.cls", label) for key, label in zip(keys, [b"7", b"3\n", b" " * 11 + b"70"], strict=True)]
+    pack(form, members)
+    assert labels(form) == [7, 3, 70] and not open_source(Source.at(form)).source.numbers_folders
+    assert cli("convert", form, "out --label-file l", SMALL).code == 0 and cli("verify out").code == 0
+    assert Path("l").read_text().split()[1::2] == ["7", "3", "70"]
+    assert "3 already there" in cli("convert", form, "out --label-file l", SMALL).out
+    for last in ([], [(members[-1][0], b"")]):
+        pack(form, members[:-1] + last)
+        result = cli("convert", form, "other --label-file m", SMALL)
+        assert result.code == 2 and "c.cls" in result.err
+
+
+class _StoredName(zipfile.ZipInfo):
+    def _encodeFilenameFlags(self):
+        return self.stored, self.flag_bits
+
+
+@pytest.mark.parametrize(
+    ("encoding", "field", "classes"),
+    [
+        ("gbk", None, ["猫", "狗", "鸟"]),
+        ("gbk", None, ["誠实", "汽车", "乗客"]),
+        ("gbk", None, ["乗", "誠"]),
+        ("gbk", "stale", ["猫", "狗", "鸟"]),
+        ("utf-8", None, ["猫", "crème"]),
+        ("cp932", "right", ["ねこ", "表"]),
+        ("cp437", "right", ["Müller", "crème"]),
+    ],
+)
+def test_a_zip_from_windows_gives_its_folders_names_and_labels(here, encoding, field, classes):
+    with zipfile.ZipFile("pets.zip", "w") as archive:
+        for seed, name in enumerate(classes):
+            path = save(f"pets/{name}/{name}.jpg", seed=seed)
+            info = _StoredName(str(seed))
+            info.stored = str(path).replace("/", "\\").encode(encoding)
+            if field:
+                value = str(path).encode() if field == "right" else b"old.jpg"
+                checksum = zlib.crc32(info.stored) + (field == "stale")
+                info.extra = struct.pack("<HHBL", 0x7075, len(value) + 5, 1, checksum) + value
+            archive.writestr(info, path.read_bytes())
+    assert listing("pets.zip") == listing("pets")
+    assert listing(f"pets.zip/{classes[0]}") == listing(f"pets/{classes[0]}")

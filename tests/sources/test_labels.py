@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import fastbin
+from fastbin._sources import Source, open_source
+from fastbin._sources.labels import labels_by_name, listed_labels
 from tests.sources.cases import BIT, SMALL, labels, names
 from tests.support import images, save, tensors
 
@@ -19,6 +21,8 @@ def tree(here):
     "content",
     [
         "n07/1.jpg 9\nn02/2.jpg 8\nn02/1.jpg 7\nn05/1.jpg 3\n",
+        "label,path\n9,old/val/n07/1.jpg\n8,old/val/n02/2.jpg\n7,old/val/n02/1.jpg\n",
+        "Width,ClassId,Path\n30,9,Val/n07/1.jpg\n30,8,Val/n02/2.jpg\n30,7,Val/n02/1.jpg\n",
         "label,id\n9,n07/1\n8,2\n7,n02/1\n",
         "D:\\train\\n02\\1.jpg,1\nD:\\val\\n02\\1.jpg,7\nD:\\val\\n02\\2.jpg,8\nD:\\val\\n07\\1.JPEG,9\n",
     ],
@@ -34,6 +38,7 @@ def test_labels_are_joined_by_name(tree, content):
         ("1.jpg 1\n2.jpg 2\n", "fits both n02/1.jpg and n07/1.jpg"),
         ("n02/1.jpg 1\nn02/2.jpg 2\n", "no label for 1 image(s), such as n07/1.jpg"),
         ("n02/1.jpg 1\n2.jpg 2\nn07/1.jpg 3\n2.jpg 4\n", "lines 2 and 4: n02/2.jpg has two labels"),
+        ("train/n02/1.jpg 1\ntrain/n02/2.jpg 2\ntrain/n07/1.jpg 3\n", "train/n02/1.jpg is of another split"),
         ("x.jpg 1\n", "names an image of the source"),
     ],
 )
@@ -43,21 +48,36 @@ def test_labels_that_do_not_fit_are_refused(cli, tree, content, message):
     assert result.code == 2 and message in result.err
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "n01\nn02\nn03\nn07\n",
-        "n01 tench, Tinca tinca\nn02 goldfish\nn03 shark\nn07 Boeing 747\n",
-        "class,id\nn07,3\nn02,1\n",
-        "3: n07\n1: n02\n",
-        '{"1": ["n02", "goldfish"], "3": ["n07", "hen"]}',
-        '{"n02": 1, "n07": 3}',
-        '["n01", "n02", "n03", "n07"]',
-    ],
-)
-def test_classes_fix_the_numbers(tree, content):
-    Path("classes").write_text(content)
-    assert labels("val", classes="classes") == [1, 1, 3]
+@pytest.mark.parametrize("line", ["{},val/{}.png", "{} val/{}.png", "{};/old/Test set/{}.png"])
+def test_a_path_that_comes_last_keeps_its_label(here, line):
+    Path("labels").write_text("\n".join(line.format(label, name) for label, name in ((16, "b"), (1, "a"))))
+    assert labels_by_name("labels", ["a.png", "b.png"], "val", []) == [1, 16]
+
+
+@pytest.mark.parametrize("separator", ["\t", " "])
+def test_labels_as_text_stay_as_written(here, separator):
+    texts = ["007", "1.50", "12 Main St,  Leeds", 'say "hi"', '"open', "a 1 2 3 4"] + [",x"] * (separator == "\t")
+    files = [f"{n}.jpg" for n in range(len(texts))]
+    Path("labels").write_text("".join(f"{file}{separator}{text}\n" for file, text in zip(files, texts, strict=True)))
+    assert labels_by_name("labels", files, "", [], as_text=True) == texts
+    assert listed_labels("labels", [], [], as_text=True) == list(zip(files, texts, strict=True))
+
+
+@pytest.mark.parametrize("folder", ["类{}", "seq{}/img"])
+def test_joining_does_not_compare_each_entry_with_every_folder(here, monkeypatch, folder):
+    calls = []
+    monkeypatch.setattr("fastbin._sources.labels._parts", lambda name: calls.append(1) or name.split("/"))
+    files = [f"{folder.format(n)}/{row}.png" for n in range(1000) for row in "ab"]
+    Path("labels").write_text("".join(f"{file} {n}\n" for n, file in enumerate(files)), "utf-8")
+    assert labels_by_name("labels", files, "", []) == list(range(2000)) and len(calls) < 10 * len(files)
+
+
+def test_a_list_of_another_split_is_not_taken_by_its_tails(cli, tree):
+    Path("list").write_text("/old/train/n02/1.jpg 5\n")
+    result = cli("convert list out --images val", SMALL)
+    assert result.code == 2 and "is of another split" in result.err
+    Path("list").write_text("/old/train/validation/n02/1.jpg 5\n")
+    assert labels("list", images="val") == [5]
 
 
 def test_classes_number_words_and_new_labels_convert_nothing(cli, tree):
@@ -71,16 +91,22 @@ def test_classes_number_words_and_new_labels_convert_nothing(cli, tree):
     assert "give that file another name" in cli(command, "--labels words --list-file words").err
 
 
-def test_numeric_folders_warn_with_advice_that_works(cli):
+def test_numeric_folders_are_in_doubt_and_the_advice_gives_each_reading(cli):
     for name in (0, 1, 2, 10):
-        save(f"in/{name}/{name}.jpg")
-    warning = cli("convert in out", SMALL).err
-    assert "so 10 gets the label 2" in warning
-    subprocess.run(warning.partition("made by: ")[2].split("\n")[0], shell=True, check=True)
-    assert (
-        labels("in", classes="FILE") == [0, 1, 10, 2]
-        and "warning" not in cli("convert in out --classes FILE", SMALL).err
-    )
+        save(f"FOLDER/{name}/{name}.jpg")
+    problem = open_source(Source.at("FOLDER")).label_problem
+    assert "10 may mean the label 10, or 2" in problem and problem in cli("convert FOLDER out", SMALL).err
+    for command, wanted in zip(problem.split("`")[1::2], ([0, 1, 10, 2], [0, 1, 2, 3]), strict=True):
+        subprocess.run(command, shell=True, check=True)
+        assert labels("FOLDER", classes="FILE") == wanted
+    assert "warning" not in cli("convert FOLDER out --classes FILE", SMALL).err
+
+
+def test_folders_that_may_be_no_classes(cli, tree):
+    Path("val/annotations").mkdir()
+    assert labels("val") == [1, 1, 2] and not open_source(Source.at("val")).label_problem
+    Path("val/annotations/a.json").touch()
+    assert "may be no class" in open_source(Source.at("val")).label_problem
     images("one/images", 2)
     assert "only class folder" in cli("convert one other", SMALL).err
 
