@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fastbin._base.errors import RefusedError
 from fastbin._recipe.recipe import Recipe, function_of, resamplers
+from fastbin._steps.box_warp import BoxWarp
 from fastbin._steps.framing import Crop, Pad
 from fastbin._steps.grey import Grey
 from fastbin._steps.normalize import ValueStep
@@ -27,9 +28,9 @@ def mask_recipe(recipe: Recipe, dtype: str, fill: int) -> Recipe:
 
 
 def _for_ids(step: Step, fill: int) -> Step:
-    if isinstance(step, Resize | Warp):
+    if isinstance(step, Resize | Warp | BoxWarp):
         step = replace(step, resampler="opencv-nearest" if "opencv" in step.resampler else "pillow-nearest")
-    if isinstance(step, Crop | Warp | Tiles) or (isinstance(step, Pad) and step.border == "constant"):
+    if isinstance(step, Crop | Warp | BoxWarp | Tiles) or (isinstance(step, Pad) and step.border == "constant"):
         step = replace(step, fill=fill)
     return step
 

@@ -11,35 +11,9 @@ import numpy as np
 from fastbin._base.errors import ImageError, RefusedError
 from fastbin._sources import Reader, Source, open_source
 from fastbin._sources.files import FileReader
+from fastbin._sources.sample import Region, region_option
+from fastbin._sources.truth_files import MASKS, TruthFiles
 from fastbin._sources.views import View, listing_of
-
-_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".pgm", ".gif")
-# Cityscapes keeps several masks per image. Models are trained on this one.
-CITYSCAPES = "_leftImg8bit", "_gtFine_labelTrainIds"
-
-
-class MaskFiles:
-    """An image's mask has its stem, at any depth. Where stems repeat, the folders must agree too."""
-
-    def __init__(self, folder: Path) -> None:
-        if not folder.is_dir():
-            raise RefusedError(f"{folder} is not a folder", "give --masks the folder of label masks")
-        self._folder = folder
-        self.by_stem = dict[str, list[Path]]()
-        self._by_place: dict[tuple[Path, str], list[Path]] = {}
-        for parent, _, names in os.walk(folder):
-            for path in (Path(parent, name) for name in names if name.lower().endswith(_SUFFIXES) and name[0] != "."):
-                self.by_stem.setdefault(path.stem, []).append(path)
-                self._by_place.setdefault((path.parent, path.stem), []).append(path)
-
-    def find(self, image: str, stem: str) -> tuple[str, list[Path]]:
-        """The stem that the image's mask should have, and the files that may be it."""
-        if stem not in self.by_stem and stem.endswith(CITYSCAPES[0]):
-            stem = stem.replace(*CITYSCAPES)
-        return stem, self._by_place.get(((self._folder / image).parent, stem)) or self.by_stem.get(stem, [])
-
-    def refusal(self, image: str, stem: str, count: int) -> RefusedError:
-        return RefusedError(f"{self._folder} has {count or 'no'} masks for {image}", f"give it one, named {stem}.png")
 
 
 @dataclass(kw_only=True)
@@ -74,22 +48,24 @@ class MaskReader(View):
 
 def masks_of(images: Reader, folder: str, decoder: str) -> MaskReader:
     """A mask that is missing fails when it is read."""
-    files = MaskFiles(Path(folder))
-    names = []
-    any_found = False
-    for image in images.names:
-        stem, found = files.find(image, Path(image).stem)
-        if len(found) > 1:
-            raise files.refusal(image, stem, len(found))
-        names.append(str(found[0].relative_to(folder)) if found else f"{stem}.png")
-        any_found |= bool(found)
-    if not any_found:
-        raise files.refusal(images.names[0], Path(names[0]).stem, 0)
+    if region_option(images.source.options)[0] is not Region:
+        raise RefusedError("--masks follows whole images and tiles, but not boxes", "leave out --masks or --boxes")
+    files = TruthFiles(MASKS, Path(folder), images.source.images)
+    found = files.paired(images.names)
+    if not found:
+        raise files.refusal(images.names[0])
+    names = [str(found[image]) if image in found else _absent(files, image) for image in images.names]
     root = os.path.realpath(folder)
     source = Source("masks", root, options={"masks_of": {"images": asdict(images.source), "decoder": decoder}})
     listing: dict[str, Any] = listing_of(images) | {"source": source, "passed_over": 0, "notes": []}
     inner = FileReader(source, root, names)
     return MaskReader(**listing, inner=inner, places=np.arange(len(names)), images=images, decoder=decoder)
+
+
+def _absent(files: TruthFiles, image: str) -> str:
+    """A name for the mask that the image lacks. A file that is there would be the image, or another's mask."""
+    name = str(files.expected(image))
+    return f"{name} (the mask of {image})" if os.path.lexists(files.folder / name) else name
 
 
 def masks(source: Source) -> MaskReader:

@@ -14,6 +14,7 @@ from PIL import Image
 import fastbin
 from fastbin import Recipe, Resize
 from fastbin._recipe.masks import mask_recipe
+from fastbin._sources.truth_files import MASKS, TruthFiles
 from fastbin._steps.geometry import geometry_of
 from fastbin._verify.reference import reference
 from tests.strategies import mask_recipes, second_recipes, sizes
@@ -128,3 +129,61 @@ def test_a_palette_under_a_mask_like_recipe_is_warned_of(cli, pairs):
     Path("masks/deep").rmdir()
     assert "a.png is a palette image" in cli("convert masks b --recipe r.toml").err
     assert not cli("convert masks c --preset bit").err and not cli("convert in d --recipe r.toml").err
+
+
+def found_masks(images, masks, root="in"):
+    for name in (*(f"{root}/{image}" for image in images), *(f"masks/{name}" for name in masks)):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    found = TruthFiles(MASKS, Path("masks"), root).paired(images)
+    return [str(found[image]) if image in found else None for image in images]
+
+
+@pytest.mark.parametrize(
+    ("images", "masks", "wanted"),
+    [
+        ("s1/0.jpg s2/0.jpg", "s1/0.png", ["s1/0.png", None]),
+        ("s2/0.jpg", "s1/0.png", [None]),
+        ("0.jpg s1/0.jpg", "0.png", ["0.png", None]),
+        ("0.jpg s1/0.jpg", "s1/0.png", [None, "s1/0.png"]),
+        ("val_images/0.jpg", "train_masks/0.png", [None]),
+        ("val_images/0.jpg", "train_masks/0.png val_masks/0.png", ["val_masks/0.png"]),
+        ("s1/rgb/0.jpg s2/rgb/0.jpg", "s1/label/0.png s2/label/0.png", ["s1/label/0.png", "s2/label/0.png"]),
+        ("val/s1/0.jpg val/s2/0.jpg", "s2/0.png", [None, "s2/0.png"]),
+        ("JPEGImages/a.jpg cat/b.jpg", "SegmentationClass/a.png b.png", ["SegmentationClass/a.png", "b.png"]),
+    ],
+)
+def test_folders_decide_whose_a_mask_is(here, images, masks, wanted):
+    assert found_masks(images.split(), masks.split()) == wanted
+
+
+@pytest.mark.parametrize("images", ["s1/0.jpg s2/0.jpg", "0.jpg 0.png"])
+def test_a_mask_that_fits_two_images_is_refused(here, images):
+    with pytest.raises(fastbin.RefusedError, match=r"0\.png may be the mask of .* or of"):
+        found_masks(images.split(), ["0.png"])
+
+
+def test_one_scene_as_the_source_takes_only_its_own_masks(here):
+    Path("in/s1").mkdir(parents=True)
+    assert found_masks(["0.jpg"], ["s1/0.png"], "in/s2") == [None]
+    assert found_masks(["0.jpg"], ["s2/0.png"], "in/s2") == ["s2/0.png"]
+
+
+def test_an_image_is_not_its_own_mask(here):
+    assert found_masks(["a.png", "b.png"], ["labels/a.png"], "masks/images") == ["labels/a.png", None]
+
+
+def test_an_image_without_a_mask_fails_beside_another_of_its_stem(cli):
+    Path("masks").mkdir()
+    mask(40, 30).save("masks/0.png")
+    for name in ("0.jpg", "s2/0.jpg"):
+        save(f"in/{name}")
+    result = cli("convert in out --preset bit --names path --masks masks --mask-out ids")
+    assert result.code == 1 and "s2/0.png: the file is missing" in result.err
+    assert [*tensors("ids")] == ["0.bin"]
+
+
+def test_a_mask_follows_a_box_warp(cli, pairs):
+    assert cli("convert in out --preset hrnet --masks masks --mask-out ids --mask-fill -1").code == 0
+    assert set(np.unique(fastbin.open_output("ids")["a.bin"])) == {-1, *range(21)}
+    assert "3 file(s) equal" in cli("verify ids").out
