@@ -159,7 +159,7 @@ class _Photographs:
                 f"{sample.image} in {self._root} has changed its size since it was converted",
                 "give the originals with --images",
             )
-        return Image.fromarray(pixels)
+        return Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
 
 
 def draw_detections(
@@ -178,6 +178,9 @@ def draw_detections(
         corner = (max(x1, 0) + 2, max(y1, 0))
         pen.rectangle(pen.textbbox(corner, text), fill=colour_of(label))
         pen.text(corner, text, fill="black")
+    for label, keypoints in zip(labels, () if found.keypoints is None else found.keypoints, strict=False):
+        for x, y, _ in keypoints[keypoints[:, 2] >= 0.5].tolist():
+            pen.ellipse((x - 2, y - 2, x + 2, y + 2), fill=colour_of(label), outline="black")
     return photograph
 
 

@@ -89,7 +89,7 @@ def retinamask(truth):
 
 
 def test_retinamask_gives_the_plain_scripts_detections_and_metrics(cli, truth, retinamask, monkeypatch):
-    monkeypatch.setattr("fastbin._score.detection._IMAGES_PER_UPDATE", 2)
+    monkeypatch.setattr("fastbin._score.coco_evaluation._IMAGES_PER_UPDATE", 2)
     report = report_of(cli(SCORE, "--inputs bins --head retinamask --json"))
     wanted = [one for image in truth["images"] for one in plain.detections("out", image, CATEGORIES, side=256)]
     assert json.loads(Path("found.json").read_text()) == wanted
@@ -148,11 +148,11 @@ def test_annotations_that_do_not_fit(cli, truth, retinamask, change, code, cause
 def test_wrong_calls(cli, retinamask, monkeypatch):
     fails(cli(SCORE, "--head retinamask"), 2, "--inputs")
     fails(cli(SCORE, "--inputs bins --head detr"), 1, "out/0_", "--head")
-    fails(cli(SCORE, "--inputs bins --head retinamask --detections truth.json"), 2, "holds the annotations")
+    fails(cli(SCORE, "--inputs bins --head retinamask --detections truth.json"), 2, "is an input")
     converted(NAMES, "centred", recipe=fastbin.preset("yolo", size=256), sizes=SIZES)
     fails(cli(SCORE, "--inputs centred --head retinamask"), 2, "fastbin coco")
     monkeypatch.setitem(sys.modules, "hotcoco", None)
-    monkeypatch.delitem(sys.modules, "fastbin._score.detection")
+    monkeypatch.delitem(sys.modules, "fastbin._score.coco_evaluation")
     fails(cli(SCORE, "--inputs bins --head retinamask"), 2, "[score]")
 
 
@@ -183,7 +183,7 @@ def test_yolo(cli, truth, head, overlap):
         kept = batched_nms(corners.double(), table[rows, labels].double(), labels, overlap)[:300]
         boxes = ((corners[kept].numpy() - offset) / scale).clip(0, SIZES[index] * 2)
         wanted.append((boxes, [CATEGORIES[label] for label in labels[kept]], table[rows, labels][kept].tolist()))
-    report = report_of(cli(SCORE, "--inputs bins --json --head", head))
+    report = report_of(cli(SCORE, "--inputs bins --numbering 0 --json --head", head))
     for index, (boxes, *rest) in enumerate(wanted):
         assert list(found_in(index)[1:]) == rest
         np.testing.assert_allclose(found_in(index)[0], boxes, atol=1e-3)

@@ -20,7 +20,7 @@ def photographs(here):
     Path("photos").mkdir()
     for index, colour in enumerate(COLOURS):
         Image.new("RGB", (64, 48), colour).save(f"photos/p{index}.png")
-        write_result("out", f"p{index}", np.float32([[0, 0, 2, 2, 0.9, 0]]))
+        write_result("out", f"p{index}", np.float32([[0, 0, 2.5, 2.5, 0.9, 0]]))
     images = [{"id": index, "file_name": f"p{index}.png", "width": 64, "height": 48} for index in range(3)]
     objects = [{"image_id": 2, "category_id": 1, "bbox": [0, 0, 32, 24]}]
     Path("truth.json").write_text(json.dumps({"images": images, "annotations": objects, "categories": [{"id": 1}]}))

@@ -1,42 +1,75 @@
-"""Finished detections, as corner boxes in the tensor's pixels. Their number may vary from image to image."""
+"""Finished detections, as corner boxes. Their number may vary from image to image."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from fastbin._base.errors import FastbinError
-from fastbin._score.heads.head import Detections, Head, ImageFrame, read_labels, shaped
-from fastbin._score.predictions import ModelOutput
+from fastbin._base.errors import RefusedError
+from fastbin._score.heads.frames import ImageFrame
+from fastbin._score.heads.head import Detections, Head, are_fractions
+from fastbin._score.heads.layouts import layout_of
 from fastbin._store.tensors import TensorFile
 
-_LAYOUTS = (("boxes with score and label",), ("boxes with score", "labels"), ("boxes", "labels", "scores"))
+# A model that is given one of these maps its boxes back by itself.
+_LEAD_TO_THE_IMAGE = frozenset({"image-size", "image-size-wh", "scale"})
+_PIXEL_FLAGS = (
+    "give --box-units image if the model was given each image's size or scale, and --box-units tensor if it was not"
+)
 
 
 class Boxes(Head):
-    numbering = "0"
     needs_record = False
     default_min_score = 0.0  # Fixed-size outputs are filled up with rows of zeros.
 
-    def choose_outputs(self) -> list[ModelOutput]:
-        first = self.results.options.output or 0
-        available = sum(number >= first for number in self.results.folder.outputs)
-        return self.first_outputs(*_LAYOUTS[min(max(available, 1), 3) - 1])
+    def prepare(self) -> None:
+        self.first_outputs("boxes")
+        self.outputs = self.available_outputs()
+        self._layout = layout_of(self.outputs)
+        self.outputs = [self.outputs[self._layout.form.partition("b")[0].count(" ")]]
+        self.settle_units()
+        if self._layout.is_paddles and self._may_be_in_image and self.results.inputs.record:
+            raise RefusedError(
+                f"{self.results.folder.path} has Paddle's rows, and nothing records the scale that the model was given",
+                _PIXEL_FLAGS,
+            )
 
-    def detect(self, batch: TensorFile, frames: list[ImageFrame]) -> Iterator[Detections]:
-        first = self.outputs[0]
-        last = self.outputs[-1]
-        tables = shaped(first, batch, first.rows(batch, same_size=False), -1, 7 - len(self.outputs))
-        count = tables.shape[1]
-        if len(self.outputs) == 1:
-            all_labels = tables[..., 5].astype(np.int64)
-            if (all_labels != tables[..., 5]).any():
-                raise FastbinError(
-                    f"{first.path(batch)}: its rows are not x1, y1, x2, y2, score, label", "check --head"
-                )
+    def settle_units(self) -> None:
+        given = self.frames.given
+        self._may_be_in_image = not self.units and given is None
+        if self.units:
+            return
+        if are_fractions(found.boxes for batch in self.results.batches for found in self.kept(batch)):
+            self.units = self.units_of_fractions()
         else:
-            all_labels = read_labels(self.outputs[1], batch, first, count)
-        separate = len(self.outputs) == 3
-        all_scores = shaped(last, batch, last.rows(batch, same_size=False), count) if separate else tables[..., 4]
-        for frame, table, labels, scores in zip(frames, tables, all_labels, all_scores, strict=True):
-            kept = scores > self.min_score
-            yield Detections(frame.clip(frame.to_image(table[kept, :4])), labels[kept], scores[kept])
+            self.units = "image" if given and given & _LEAD_TO_THE_IMAGE else "tensor"
+
+    def units_of_fractions(self) -> str:
+        raise RefusedError(
+            f"the boxes in {self.results.folder.path} are fractions, which models give in more than one order",
+            "give --box-units fractions for x1, y1, x2, y2 of the tensor, --box-units yx-fractions for y1, x1, y2, x2 "
+            "(TensorFlow), or --box-units unpadded-fractions for x1, y1, x2, y2 of the tensor without its padding",
+        )
+
+    def read(self, batch: TensorFile) -> Iterator[Detections]:
+        """With the boxes as the model gives them."""
+        return self._layout.read(batch)
+
+    def kept(self, batch: TensorFile) -> Iterator[Detections]:
+        return (found.where(found.scores > self.min_score) for found in self.read(batch))
+
+    def labels(self, batch: TensorFile) -> Iterator[np.ndarray]:
+        return (found.labels for found in self.kept(batch))
+
+    def in_image(self, batch: TensorFile, boxes: np.ndarray, frame: ImageFrame) -> np.ndarray:
+        if self._may_be_in_image and self.units == "tensor":
+            beyond_tensor = (boxes[:, :2] + boxes[:, 2:]) / 2 > np.multiply(frame.geometry.size, 1.05)
+            if beyond_tensor.any() and (boxes[:, 2:] <= (frame.width + 1, frame.height + 1)).all():
+                raise RefusedError(
+                    f"{self.outputs[0].path(batch)} has boxes that lie outside the tensor and inside the image",
+                    _PIXEL_FLAGS,
+                )
+        return frame.to_image(boxes, self.units)
+
+    def detect(self, batch: TensorFile) -> Iterator[Detections]:
+        for frame, found in zip(self.frames.of(batch), self.kept(batch), strict=True):
+            yield found._replace(boxes=frame.clip(self.in_image(batch, found.boxes, frame)))

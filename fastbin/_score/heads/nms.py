@@ -46,3 +46,17 @@ def nms(
         if len(kept) >= limit:
             break
     return kept[:limit]
+
+
+def iou_table(
+    boxes: np.ndarray, others: np.ndarray, extra_pixel: int = 0, crowds: np.ndarray | bool = False
+) -> np.ndarray:
+    """Boxes x others. With a crowd, the overlap is a share of the box alone."""
+
+    def area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        return np.maximum(high - low + extra_pixel, 0).prod(axis=-1)
+
+    boxes = boxes.astype(np.float64)[:, None]
+    shared = area(np.maximum(boxes[..., :2], others[:, :2]), np.minimum(boxes[..., 2:], others[:, 2:]))
+    own = area(boxes[..., :2], boxes[..., 2:])
+    return shared / np.maximum(np.where(crowds, own, own + area(others[:, :2], others[:, 2:]) - shared), 1e-12)

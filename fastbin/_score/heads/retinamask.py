@@ -1,16 +1,15 @@
 """RetinaMask as the ModelZoo scores it: corner boxes, labels from 1, scores and 28x28 mask probabilities."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import cv2
-import hotcoco
 import numpy as np
 
 from fastbin._base.errors import RefusedError
-from fastbin._score.heads.head import Detections, Head, ImageFrame, read_labels, shaped
+from fastbin._score.heads.frames import ImageFrame
+from fastbin._score.heads.head import Detections, Head, read_labels, shaped
+from fastbin._score.heads.masks import encoded
 from fastbin._score.heads.nms import nms
-from fastbin._score.predictions import ModelOutput
 from fastbin._store.tensors import TensorFile
 
 _SIDE = 28
@@ -18,14 +17,16 @@ _KEPT = 100
 
 
 class RetinaMaskHead(Head):
-    numbering = "1"
-    gives_masks = True
+    numberings = ("1",)
+    box_units = ("tensor",)
+    extra = "mask"
     default_iou_threshold = 0.4
 
-    def choose_outputs(self) -> list[ModelOutput]:
-        return self.first_outputs("boxes", "labels", "scores", "masks")
+    def prepare(self) -> None:
+        self.units = "tensor"
+        self.outputs = self.first_outputs("boxes", "labels", "scores", "masks")
 
-    def detect(self, batch: TensorFile, frames: list[ImageFrame]) -> Iterator[Detections]:
+    def detect(self, batch: TensorFile) -> Iterator[Detections]:
         box_output, label_output, score_output, mask_output = self.outputs
         all_scores = shaped(score_output, batch, score_output.rows(batch), -1)
         count = all_scores.shape[1]
@@ -33,12 +34,13 @@ class RetinaMaskHead(Head):
         all_labels = read_labels(label_output, batch, score_output, count)
         all_masks = shaped(mask_output, batch, mask_output.rows(batch), count, _SIDE, _SIDE)
         for frame, boxes, labels, scores, masks in zip(
-            frames, all_boxes, all_labels, all_scores, all_masks, strict=True
+            self.frames.of(batch), all_boxes, all_labels, all_scores, all_masks, strict=True
         ):
             kept = nms(boxes, labels, scores, self.iou_threshold, _KEPT, extra_pixel=1)
             kept = kept[scores[kept] > self.min_score]
             found = frame.clip(boxes[kept] / self._scale(frame))
-            yield Detections(found, labels[kept], scores[kept], _pasted(masks[kept], found, frame))
+            codes = encoded(_stretched(masks[kept], found, frame), frame) if self.with_masks else None
+            yield Detections(found, labels[kept], scores[kept], codes)
 
     def _scale(self, frame: ImageFrame) -> float:
         """The long side's scale serves both axes, as in the original, although the short side was truncated."""
@@ -54,7 +56,7 @@ class RetinaMaskHead(Head):
         return scale
 
 
-def _pasted(masks: np.ndarray, boxes: np.ndarray, frame: ImageFrame) -> list[dict[str, Any]]:
+def _stretched(masks: np.ndarray, boxes: np.ndarray, frame: ImageFrame) -> Iterator[tuple[int, int, np.ndarray]]:
     """Each mask with a rim of zeros, stretched over its box, which grows by that rim."""
     centres = (boxes[:, 2:] + boxes[:, :2]) * 0.5
     halves = (boxes[:, 2:] - boxes[:, :2]) * 0.5 * ((_SIDE + 2) / _SIDE)
@@ -65,12 +67,6 @@ def _pasted(masks: np.ndarray, boxes: np.ndarray, frame: ImageFrame) -> list[dic
     starts = np.maximum(origins, 0)
     ends = np.minimum(np.minimum(np.round(high).astype(int), origins + sizes), (frame.width, frame.height))
     windows = np.hstack([sizes, origins, starts, np.maximum(ends, starts)]).tolist()
-    # COCO's runs go down the columns. One canvas serves all masks, and only their windows are touched.
-    canvas = np.zeros((frame.height, frame.width), bool, order="F")
-    codes = []
     for mask, window in zip(np.pad(masks, ((0, 0), (1, 1), (1, 1))), windows, strict=True):
         width, height, left, top, x0, y0, x1, y1 = window
-        canvas[y0:y1, x0:x1] = (cv2.resize(mask, (width, height)) > 0.5)[y0 - top : y1 - top, x0 - left : x1 - left]
-        codes.append(hotcoco.mask.encode(canvas))
-        canvas[:, x0:x1] = False
-    return codes
+        yield x0, y0, (cv2.resize(mask, (width, height)) > 0.5)[y0 - top : y1 - top, x0 - left : x1 - left]

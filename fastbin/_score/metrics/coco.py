@@ -1,50 +1,66 @@
-"""Detection and instance masks: COCO's twelve metrics."""
+"""Detection, instance masks and pose: COCO's metrics."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fastbin._base.checks import PathLike
-from fastbin._base.errors import missing_extra
-from fastbin._options.record import ValueKind, option
-from fastbin._options.values import (
-    FILE,
-    FRACTION,
-    NUMBER,
-    TEXT,
-)
-from fastbin._score.drawing import DrawingMetric
-from fastbin._score.metrics import Metric, MetricTable, read_from
+from fastbin._base.errors import RefusedError, missing_extra
+from fastbin._options.record import option
+from fastbin._options.values import number, parsed
+from fastbin._score.detector_options import DetectorMetric
+from fastbin._score.metrics import MetricTable, read_from
 from fastbin._score.predictions import Predictions
 
 _COLUMNS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
-_NUMBERING = ValueKind(lambda _, value: str(value), choices=("0", "1", "id"))
+_KEYPOINT_COLUMNS = ("AP", "AP50", "AP75", "APm", "APl", "AR", "AR50", "AR75", "ARm", "ARl")
+_COCO_KEYPOINTS = 17
+
+
+def _sigmas(text: str) -> list[float]:
+    return [number(word) for word in text.split(",")]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Coco(DrawingMetric):
+class Coco(DetectorMetric):
     """detection and instance masks: COCO's twelve metrics"""
 
-    heading = Metric.heading
-    keys = ("box", "mask")
+    keys = ("box", "mask", "keypoints")
     example = "--inputs bins --annotations instances_val2017.json --head yolov8"
 
-    annotations: PathLike = option(FILE, "such as instances_val2017.json", metavar="JSON", required=True)
-    head: str = option(TEXT, "the model's kind: retinamask, yolov5, yolov8, detr or boxes", required=True)
-    numbering: str | None = option(_NUMBERING, "labels are places in the categories from 0 or 1, or their ids")
-    min_score: float | None = option(NUMBER, "keep only higher scores (default: the head's)")
-    overlap: float | None = option(FRACTION, "the IoU threshold of NMS (default: the head's)")
-    detections: PathLike | None = option(FILE, "also write the detections in COCO's result format", metavar="JSON")
+    sigmas: Sequence[float] | None = option(parsed(_sigmas, "X,X,..."), "OKS's, for keypoints other than COCO's 17")
 
     def measure(self, *results: Predictions) -> MetricTable:
         try:
-            from fastbin._score.detection import evaluate_detections
+            from fastbin._score.coco_evaluation import CocoEvaluation
         except ImportError as error:
             raise missing_extra("score", error) from None
+        from fastbin._score.detection import DetectionReader
+
         results[0].inputs.require_whole_images("coco")
-        return evaluate_detections(results[0], **vars(self))
+        detector = DetectionReader(results[0], self, with_masks=True)
+        truth = detector.truth
+        extra = detector.head.extra
+        if extra == "mask" and not truth.have_masks:
+            logging.getLogger("fastbin").warning("%s has no segmentations, so only the boxes are scored", truth.path)
+            extra = None
+        if extra == "keypoints":
+            self._check_sigmas(truth.keypoints)
+        keys = ["box", extra] if extra else ["box"]
+        evaluation = CocoEvaluation(truth, keys, detector.head.has_mask_areas, self.sigmas)
+        return detector.run(evaluation.add, evaluation.metrics)
+
+    def _check_sigmas(self, keypoints: int) -> None:
+        if (len(self.sigmas) if self.sigmas else _COCO_KEYPOINTS) != keypoints or min(self.sigmas or [1]) <= 0:
+            raise RefusedError(
+                f"{self.annotations} has {keypoints} keypoints per object, and OKS needs a sigma above 0 for each",
+                f"give {keypoints} with --sigmas; Ultralytics takes {1 / keypoints:.6g} for each",
+            )
 
     def lines(self, table: MetricTable) -> Iterator[str]:
-        yield " " * 4 + "".join(f"{column:>7}" for column in _COLUMNS)
-        for kind in filter(table.__contains__, self.keys):
-            yield f"{kind:4}" + "".join(f"{value:7.4f}" if value >= 0 else f"{'-':>7}" for value in table[kind])
+        kinds = list(filter(table.__contains__, self.keys))
+        width = max(4, *map(len, kinds))
+        for kind in kinds:
+            if kind != "mask":
+                yield " " * width + "".join(f"{name:>7}" for name in (_COLUMNS if kind == "box" else _KEYPOINT_COLUMNS))
+            yield kind.ljust(width) + "".join(f"{value:7.4f}" if value >= 0 else f"{'-':>7}" for value in table[kind])
         yield read_from(table, f"{table['detections']:,} detections")
