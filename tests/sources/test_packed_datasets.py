@@ -10,6 +10,8 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
+from fastbin._sources import Source, open_source
+from fastbin._sources.parquet_files import is_part
 from tests.sources.cases import BIT, SMALL, labels, listing, names
 from tests.support import cifar_batch, encoded, smooth, tensors
 
@@ -31,12 +33,75 @@ def test_a_folder_of_parquet_files(cli):
     assert listing("set") == [(f"{row}.jpg", row % 3, BIT(FILES[row]).tobytes()) for row in range(9)]
     write("set/data/train-00000-of-00002.parquet", range(2))
     assert "splits test, train; choose one with --split" in cli("convert set out", SMALL).err
-    assert "whose names speak of 2" in cli("convert set other --split train", SMALL).err
+    result = cli("convert set other --split train", SMALL)
+    assert result.code == 2 and "lacks file 1" in result.err and "--include '*'" in result.err
+    assert names("set", split="train", include="*") == ["0.jpg", "1.jpg"]
     for shard in ("0/2", "1/2"):
         assert cli("convert set out --split test --shard", shard, SMALL).code == 0
     assert list(tensors("out").values()) == [BIT(file).tobytes() for file in FILES] and cli("verify out").code == 0
     os.utime("set/data/test-00000-of-00002.parquet", (1, 1))
     assert "9 already there" in cli("convert set out --split test", SMALL).out
+
+
+@pytest.mark.parametrize(
+    ("chosen", "others"),
+    [
+        (["test/0000", "test/0001"], ["test_hard/0000", "train/0000"]),
+        (["test"], ["test_hard", "hard_test", "test2017", "test_2014"]),
+        ([f"data/test-0000{n}-of-00002-{str(n) * 15}f" for n in (0, 1)], ["data/test.clean-00000-of-00001"]),
+        (["mnist-test_1", "mnist-test_2"], ["mnist-train_1"]),
+        ([f"test/part-0000{n}-0a1b2c3d-1111-2222-3333-444455556666-c000.snappy" for n in (0, 1)], ["train/part-0"]),
+        (["en/partial-test/0000"], ["en/partial-train/0000"]),
+    ],
+)
+def test_only_the_files_of_one_split_are_joined(cli, chosen, others):
+    for row, name in enumerate(chosen + others):
+        write(f"set/{name}.parquet", [row])
+    assert names("set", split="test") == [f"{row}.jpg" for row in range(len(chosen))]
+    assert "choose one with --split" in cli("convert set out", SMALL).err
+    assert is_part(f"set/{chosen[0]}.parquet") == (len(chosen) > 1)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["animals/test/0000", "vehicles/test/0000"], "several datasets"),
+        (["a/test", "b/test"], "several datasets"),
+        (["test/0000", "test/0002"], "lacks file 1"),
+        (["test/0001"], "lacks file 0"),
+        (["test-00001-of-00002"], "lacks file 0"),
+        (["test-00000-of-00001", "test-00000-of-00002", "test-00001-of-00002"], "two sets"),
+        (["test", "test-00000-of-00001"], "two sets"),
+        (["test_hard"], "holds the splits test_hard"),
+    ],
+)
+def test_mixed_or_incomplete_sets_are_refused(cli, files, message):
+    for name in files:
+        write(f"set/{name}.parquet", [0])
+    result = cli("convert set out --split test", SMALL)
+    assert result.code == 2 and message in result.err
+
+
+def test_a_footer_is_parsed_once_however_many_groups_it_has(here, monkeypatch):
+    write("a.parquet")
+    parsed = []
+    real = parquet.ParquetFile
+    monkeypatch.setattr(parquet, "ParquetFile", lambda *a, **k: parsed.append("metadata" not in k) or real(*a, **k))
+    reader = open_source(Source.at("a.parquet"))
+    assert [reader.open(row).read() for row in range(9)] == FILES and sum(parsed) == 3
+
+
+def test_a_group_that_is_small_on_disk_stays_small_or_is_refused(cli, monkeypatch):
+    table = pyarrow.table({"image": [FILES[0]] * 5000})
+    parquet.write_table(table, "shared.parquet")
+    reader = open_source(Source.at("shared.parquet"))
+    assert reader.open(4999).read() == FILES[0]
+    assert reader.cache.images(reader.groups[0], "image").nbytes < table.nbytes / 50
+    monkeypatch.setattr("fastbin._sources.parquet_groups.usable_memory", lambda: table.nbytes)
+    for encoding in ("PLAIN", "DELTA_BYTE_ARRAY"):
+        parquet.write_table(table, "a.parquet", use_dictionary=False, column_encoding=encoding, compression="zstd")
+        result = cli("convert a.parquet out", SMALL)
+        assert result.code == 2 and "row group above the limit" in result.err
 
 
 def test_parquet_names_labels_and_columns(cli):
