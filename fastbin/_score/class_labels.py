@@ -148,7 +148,7 @@ def renumbered_top1(labels: np.ndarray, chosen: np.ndarray) -> float | None:
     top1 = float(np.mean(labels == chosen))
     if top1 > 1 - _LIFT:
         return None
-    shifted = max(np.count_nonzero(labels + step == chosen) for step in (-1, 1))
+    shifted = max(int(np.count_nonzero(labels + step == chosen)) for step in (-1, 1))
     pairs, counts = np.unique(np.stack([labels, chosen]), axis=1, return_counts=True)
     numbering: dict[int, int] = {}
     taken = set()

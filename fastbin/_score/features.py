@@ -18,7 +18,7 @@ def read_features(
 ) -> tuple[np.ndarray, MetricTable]:
     """With what a report says about their origin. `largest` is as in `only_output`."""
     if postprocess:
-        postprocessor = Postprocessor(postprocess, results)
+        postprocessor = Postprocessor(postprocess, results, nonzero=True)
         width = 0
 
         def read(answer: Any, _: object) -> np.ndarray:

@@ -114,9 +114,10 @@ def _subsets(record: RecordedFolder, files: list[TensorFile]) -> Iterator[str]:
     options = manifest.source.options
     if "include" in options:
         yield f"only the images that match {', '.join(options['include'])} were converted (--include)"
-    if "sample" in options:
-        yield f"only a sample of {options['sample']:,} images was converted (--sample)"
     count = sum(len(file.samples) for file in files)
+    # A sample that is larger than the source takes all of it.
+    if "sample" in options and (options["sample"] <= count or record.sampling != Sampling()):
+        yield f"only a sample of {options['sample']:,} images was converted (--sample)"
     size = record.packing.per_file
     dropping = record.packing.last_batch == "drop" and size > 1
     if shortfall := record.shortfall():

@@ -80,7 +80,7 @@ def _model_outputs(results: Predictions) -> list[TensorSpec]:
         shapes = {}
         if runner.inputs and runner.inputs[0].shape:
             first = runner.inputs[0]
-            given = results.batches[0].shape if results.inputs.record else (results.batch_size,)
+            given: tuple[int | None, ...] = results.batches[0].shape if results.inputs.record else (results.batch_size,)
             given = given if len(given) == len(first.shape) else (results.batch_size, *[None] * len(first.shape))
             pairs = zip(first.shape, given, strict=False)
             shapes[first.name] = tuple(own if isinstance(own, int) else size for own, size in pairs)

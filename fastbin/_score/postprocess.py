@@ -33,7 +33,11 @@ class ScoredSample(Sample):
 
 
 class Postprocessor:
-    def __init__(self, function: Callable[[list[np.ndarray], Any], Any], results: Predictions) -> None:
+    def __init__(
+        self, function: Callable[[list[np.ndarray], Any], Any], results: Predictions, nonzero: bool = False
+    ) -> None:
+        """`nonzero` is as in `ModelOutput.rows`, for all of a sample's outputs together."""
+        self._nonzero = nonzero
         self._function = function
         self._results = results
         self._name = getattr(function, "__qualname__", None) or repr(function)
@@ -42,6 +46,9 @@ class Postprocessor:
     def of(self, batch: TensorFile, read: Callable[[Any, Sample], _T], wanted: str) -> list[_T]:
         """What `read` makes of each sample's answer. It raises ValueError or TypeError for one that is not `wanted`."""
         columns = [output.rows(batch, same_size=False, finite=False) for output in self._outputs]
+        for slot, rows in enumerate(zip(*columns, strict=True) if self._nonzero else ()):
+            if sum(row.size for row in rows) != 1 and not any(row.any() for row in rows):
+                self._outputs[0].refuse_zeros(batch, slot)
         return [self._one(sample, rows, read, wanted) for sample, *rows in zip(batch.samples, *columns, strict=True)]
 
     def _one(self, sample: Sample, rows: list[np.ndarray], read: Callable[[Any, Sample], _T], wanted: str) -> _T:

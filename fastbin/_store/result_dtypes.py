@@ -70,7 +70,8 @@ def _widened(words: np.ndarray, candidates: Sequence[str]) -> str | None:
 def _are_fixed_point(words: np.ndarray) -> bool:
     """Probabilities as 16-bit integers are mostly small, as in float16, but go on past float16's 1.0."""
     halves = np.unique(words.view(np.uint16))
-    return np.count_nonzero(halves < 1 << 10) > max(len(halves) / 4, 4) and halves[-1] > np.float16(1).view(np.uint16)
+    small = int(np.count_nonzero(halves < 1 << 10))
+    return small > max(len(halves) / 4, 4) and bool(halves[-1] > np.float16(1).view(np.uint16))
 
 
 def only_dtype(readings: Sequence[str], file: object, flag: str = "--dtype") -> str:
@@ -141,9 +142,8 @@ def _are_ordinary(exponents: np.ndarray, width: int, not_finite: int) -> bool:
     low, high = _LARGEST[width]
     finite = exponents[exponents < not_finite]
     huge = np.count_nonzero(exponents >= (11 if width == 2 else high))
-    return (
-        len(finite) > 0 and finite.max() >= low and huge <= 1 + 0.02 * np.count_nonzero(exponents >= low) + (width > 2)
-    )
+    allowed = (1 if width == 2 else 2) + 0.02 * np.count_nonzero(exponents >= low)
+    return bool(len(finite) and finite.max() >= low and huge <= allowed)
 
 
 def _integer_bits(values: np.ndarray) -> float:

@@ -53,19 +53,19 @@ def find_results(path: Path) -> tuple[Path, ResultNames, str]:
     Gives that folder, the names, and what the tool puts between a stem and a number.
     """
     found = []
-    for folder, below, names in os.walk(path, onerror=_unreadable):
+    for top, below, names in os.walk(path, onerror=_unreadable):
         matches = [match for name in names if not name.startswith("._") and (match := _RESULT.fullmatch(name))]
-        shallow = len(Path(folder).relative_to(path).parts) < 2
+        shallow = len(Path(top).relative_to(path).parts) < 2
         below[:] = sorted(name for name in below if not name.startswith(".")) if shallow and not matches else []
         if matches:
-            found.append((Path(folder), matches))
+            found.append((Path(top), matches))
     if not found:
         raise no_results(path)
     place = found[0][0]
     if len(found) > 1:
         if not all(_DEVICE.fullmatch(folder.name) and folder.parent == place.parent for folder, _ in found):
-            other = next((folder for folder, _ in found if folder.parent != place.parent), found[1][0])
-            raise RefusedError(f"{path} holds several runs, such as {place} and {other}", "give one of them")
+            second = next((folder for folder, _ in found if folder.parent != place.parent), found[1][0])
+            raise RefusedError(f"{path} holds several runs, such as {place} and {second}", "give one of them")
         place = place.parent
     stems = [match[1] for _, matches in found for match in matches]
     mark = MSAME if 2 * sum(stem.endswith(MSAME) for stem in stems) > len(stems) else ""

@@ -7,6 +7,7 @@ from PIL import Image
 
 import fastbin
 from tests.score.cases import classified, converted, fails, report_of, write_batches, write_result
+from tests.score.models import RECIPE, class_folders, classifier
 
 NAMES, LABELS, SCORES = classified()
 
@@ -132,3 +133,53 @@ def test_memory_does_not_grow_with_the_results(here):
             assert tracemalloc.get_traced_memory()[1] < 30 * row.nbytes
         finally:
             tracemalloc.stop()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_only_one_side_has_lost_fails_without_a_limit(cli, value):
+    b = SCORES.copy()
+    b[4, 2] = value
+    write_all("a", SCORES), write_all("b", b)
+    assert report_of(cli("compare a b --json"), 1)["outputs"][0]["min_cosine"] == 0
+    assert cli("compare b b").code == 0
+
+
+def test_quantised_results_are_compared_in_real_values(cli):
+    write_all("a", SCORES), write_all("b", np.uint8(np.round(SCORES / 0.1) + 128), form="npy")
+    fails(cli("compare a b"), 2, "--scale-b SCALE,ZERO")
+    (output,) = report_of(cli("compare a b --scale-b 0.1,128 --max-difference 0.051 --json"))["outputs"]
+    assert output["max_difference"] > 0.04
+    write_all("c", np.float32(np.round(SCORES / 0.1) + 128.25))
+    assert fastbin.compare("c", "b")["outputs"][0]["max_difference"] == 0.25
+
+
+def test_top1_is_given_only_for_class_scores(cli):
+    write_all("a", SCORES.reshape(11, 1, 5, 6), form="npy"), write_all("b", -SCORES)
+    assert fastbin.compare("a", "b")["outputs"][0]["top1_changed"] is None
+    assert "top-1" not in cli("compare a b").out
+
+
+def test_the_plot_replaces_only_a_plot(cli):
+    write_all("a", SCORES)
+    Path("mine.png").write_text("mine")
+    fails(cli("compare a a --plot mine.png"), 2, "--overwrite")
+    assert Path("mine.png").read_text() == "mine"
+
+
+def test_layers_are_paired_by_name_and_the_first_jump_is_found(cli, here):
+    class_folders(labels=range(3))
+    fastbin.convert("src", "bins", RECIPE)
+    for folder, shift in (("a", 0), ("b", 1)):
+        fastbin.infer(classifier(shift=shift), "bins", folder, outputs="all")
+    fastbin.infer("m.onnx", "bins", "few", outputs=["loss", "mean"])
+    report = report_of(cli("compare a b --label-offset 0 --plot plot.png --json"))
+    assert [one["name"] for one in report["outputs"]][:4] == ["flat", "mean", "gap", "distance"]
+    assert report["first_jump"]["name"] == "gap"
+    assert (report["accuracy"]["top1_a"], report["accuracy"]["top1_b"]) == (1, 0)
+    assert [one["name"] for one in report["outputs"] if one["top1_changed"] is not None] == ["y"]
+    text = cli("compare a b").out
+    assert "first jumps at output 2 'gap'" in text and text.count("Output ") <= 3
+    assert (np.asarray(Image.open("plot.png")) == (200, 56, 45)).all(axis=2).any()
+    report = fastbin.compare("b", "few")
+    assert {one["name"]: one["differing"] for one in report["outputs"] if one["name"] != "y"} == {"mean": 0, "loss": 0}
+    assert "gap" in report["unpaired"]

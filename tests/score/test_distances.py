@@ -97,3 +97,35 @@ def test_pairs_of_a_part_and_bad_lines(cli, faces):
     assert "of the 63 pairs in pairs.txt, as P_0_" in cli("score pairs out --pairs pairs.txt --partial").out
     Path("pairs.txt").write_text(Path("pairs.txt").read_text() + "\nP_1 one 2")
     fails(cli("score pairs out --pairs pairs.txt"), 2, "pairs.txt, line 65")
+
+
+@pytest.mark.parametrize("line", ["{0} {1} {2}", "{2},{0},{1}", "lfw/{0}\tlfw/{1}\t{2}"])
+def test_pairs_as_paths_whose_stems_repeat(here, line):
+    converted([f"P{person}/{shot}.jpg" for person in range(10) for shot in (1, 2)], batch_size=1)
+    write_batches("out", np.eye(16, dtype=np.float32)[:10].repeat(2, axis=0), 1)
+    pairs = [(f"P{n}/1.jpg", f"P{(n + step) % 10}/2.jpg", 1 - step) for n in range(10) for step in (0, 1)]
+    Path("pairs.txt").write_text("\n".join(line.format(*pair) for pair in pairs))
+    report = fastbin.score("pairs", "out", inputs="bins", pairs="pairs.txt")
+    assert (report["accuracy"], report["pairs"]) == (1, 20)
+
+
+@pytest.mark.parametrize("length", [20, 0.03])
+def test_features_that_the_thresholds_do_not_fit_are_refused(cli, faces, length):
+    for name, feature in faces[0].items():
+        write_result("unit", Path(name).stem, feature)
+        write_result("out", Path(name).stem, feature * np.float32(length))
+    wanted = fastbin.score("pairs", "unit", pairs="pairs.txt")["accuracy"]
+    fails(cli("score pairs out --pairs pairs.txt"), 2, "--normalize")
+    assert fastbin.score("pairs", "out", pairs="pairs.txt", normalize=True)["accuracy"] == wanted
+    assert (
+        fastbin.score("pairs", "out", pairs="pairs.txt", postprocess=lambda x, _: x[0] / length)["accuracy"] == wanted
+    )
+
+
+def test_a_function_joins_the_features_of_reid(cli):
+    write_result("q", "0001_c1s1_0", np.float32([1, 0]))
+    for name, feature in {"0002_c2s1_0": [1, 1], "0001_c2s1_0": [9, 0]}.items():
+        write_result("g", name, np.float32(feature))
+    assert fastbin.score("reid", ["q", "g"], postprocess=lambda outputs, _: outputs[0] * [0, 1])["map"] == 1
+    with pytest.raises(fastbin.FastbinError, match="a vector"):
+        fastbin.score("reid", ["q", "g"], postprocess=lambda outputs, _: 3)

@@ -184,7 +184,7 @@ def test_ties_further_ranks_and_the_worst_classes(cli):
     converted(NAMES[:5], labels=[0, 2, 2, 2, 1])
     write_all(scores=np.float32([[1, 1, 1], [1, 1, 1], [0, 0, 1], [2, 0, 1], [0, 1, 2]]))
     report = report_of(cli("score top-k out --inputs bins --k 2 --json"))
-    assert (report["top1"], report["top2"], report["top5"]) == (0.4, 0.8, 1.0)
+    assert (report["top1"], report["top2"], report["top5"], report["tied"]) == (0.4, 0.8, 1.0, 2)
     assert report["worst_classes"] == [
         {"label": 1, "top1": 0.0, "images": 1, "taken_for": 2},
         {"label": 2, "top1": 1 / 3, "images": 3, "taken_for": 0},

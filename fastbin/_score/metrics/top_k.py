@@ -45,7 +45,7 @@ class TopK(Metric):
         (results,) = given
         labels = class_labels(results)
         if self.postprocess:
-            rows_of, width = _postprocessed(Postprocessor(self.postprocess, results), results.batches[0])
+            rows_of, width = _postprocessed(Postprocessor(self.postprocess, results, nonzero=True), results.batches[0])
             described = {}
         else:
             output = scores_output(results, labels)
