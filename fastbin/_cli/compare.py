@@ -95,7 +95,9 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield from _recipe_lines(report)
     if accuracy := report["accuracy"]:
         flipped = accuracy["flipped"]
-        yield f"top1: {accuracy['top1_a']:.4f} in A, {accuracy['top1_b']:.4f} in B; {len(flipped):,} image(s) flipped"
+        title = "top1" if len(report["outputs"]) == 1 else f"top1 of output {accuracy['output']}"
+        shares = "{top1_a:.4f} in A, {top1_b:.4f} in B".format(**accuracy)
+        yield f"{title}: {shares}; {len(flipped):,} image(s) flipped"
         for one in flipped[:_FLIPS_SHOWN]:
             yield "    {file_b} ({image}): label {label}, A says {a}, B says {b}".format(**one)
         if len(flipped) > _FLIPS_SHOWN:

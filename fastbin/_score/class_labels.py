@@ -35,7 +35,7 @@ def class_labels(results: Predictions) -> np.ndarray:
 
 
 def scores_output(results: Predictions, labels: np.ndarray) -> ModelOutput:
-    """Of several outputs, the only one with room for every label, or the last of a dump of all layers."""
+    """Of several outputs, the only one with room for every label."""
     numbers = results.folder.outputs
 
     def has_room(count: int) -> bool:

@@ -127,7 +127,9 @@ class Comparison:
 
     def _scores_place(self, labels: np.ndarray) -> int:
         numbers = [pair.a.number for pair in self.pairs]
-        number = numbers[0] if len(numbers) == 1 else scores_output(self.a, labels).number
+        record = self.a.folder.record
+        layers = record is not None and record.runner.get("list of outputs") == "all"  # They end in the model's own.
+        number = numbers[-1] if len(numbers) == 1 or layers else scores_output(self.a, labels).number
         if number in numbers:
             place = numbers.index(number)
             table = self.tables[place]

@@ -22,6 +22,7 @@ _R = TypeVar("_R")
 _DEFAULT_THREADS = 8
 _BYTES_PER_TASK = 1 << 20
 _FILES_PER_TASK = 64
+_OUTPUTS_SHOWN = 12
 
 
 class Predictions:
@@ -113,7 +114,9 @@ class Predictions:
         sizes = {number: ModelOutput(self, number).usual_bytes for number in numbers}
         if asked is None and largest and list(sizes.values()).count(max(sizes.values())) == 1:
             return ModelOutput(self, max(sizes, key=sizes.__getitem__))
-        found = ", ".join(f"{number} ({size:,} bytes)" for number, size in sizes.items())
+        named = {number: f"{spec.name}, " if (spec := self.folder.spec(number)) else "" for number in numbers}
+        shown = [f"{number} ({named[number]}{size:,} bytes)" for number, size in sizes.items()]
+        found = ", ".join(shown if len(shown) <= _OUTPUTS_SHOWN else ["...", *shown[-_OUTPUTS_SHOWN:]])
         raise RefusedError(f"{self.folder.path} has the outputs {found}", "choose one with --output N")
 
     def map(self, work: Callable[[TensorFile], _R]) -> Iterator[tuple[TensorFile, _R]]:

@@ -33,21 +33,20 @@ def possible_dtypes(
     words = np.frombuffer(content + bytes(-len(content) % 8), np.uint64)
     if not words.any():  # Zeros are zeros in any dtype.
         return [next((each for each in candidates if each in fitting), candidates[0])]
-    # Round float64 numbers read as float32 ones, with a zero before each.
-    rounded = np.count_nonzero(words) >= _ENOUGH and not words.view(np.uint32)[::2].any()
+    rounded = "float64" in candidates and _may_be_round_doubles(words)
     widened = _widened(words, candidates)
     candidates = [each for each in candidates if not widened or each.startswith("float") or each == widened]
     # What repeats tells nothing new, and would favour the widest reading.
     firsts = np.sort(np.unique(words, return_index=True)[1])
     words = words[firsts[:: -(-len(firsts) // _WORDS)]]
-    bits = {dtype: _bits(words.view(dtype)) + _RARE_BITS * (dtype == "float64") for dtype in candidates}
+    bits = {dtype: _bits(words.view(dtype)) + _RARE_BITS * (dtype == "float64" and not rounded) for dtype in candidates}
     floats = [dtype for dtype, cost in bits.items() if dtype.startswith("float") and cost < math.inf]
     if floats and not _are_fixed_point(words):  # Any floats would pass for 16-bit integers, but not the other way.
         bits = {dtype: cost for dtype, cost in bits.items() if not dtype.endswith("int16")}
     left = [dtype for dtype, cost in bits.items() if cost <= min(bits.values()) + _MARGIN_BITS]
     if all(dtype.endswith("int8") for dtype in left):  # A number such as 0.1 repeats its bytes by itself.
         left += [dtype for dtype in floats if dtype != "float16"]
-    elif all(dtype.endswith("int16") for dtype in left):
+    elif all(dtype.endswith("int16") for dtype in left) or (left == ["float16"] and _are_bytes_alike(words)):
         left += [dtype for dtype in candidates if dtype.endswith("int8")]
     left = [dtype for dtype in left if dtype in fitting] or left
     rival = min((bits[dtype] for dtype in left if dtype != "float32"), default=math.inf)
@@ -55,6 +54,14 @@ def possible_dtypes(
     if "float32" in left and bits["float32"] + len(words) // 2 <= rival and not (rounded and "float64" in left):
         return ["float32"]
     return [each for each in left if not (f"u{each}" in left and words.view(each).min() >= 0)]
+
+
+def _may_be_round_doubles(words: np.ndarray) -> bool:
+    """Those read as float32 numbers with a zero before each. A few that are whole may lie so by chance."""
+    halves = words.view(np.float32)
+    if words.view(np.uint32)[::2].any() or not np.isfinite(halves).all():
+        return False
+    return bool(np.count_nonzero(words) >= _ENOUGH or (halves % 1).any())
 
 
 def _widened(words: np.ndarray, candidates: Sequence[str]) -> str | None:
@@ -65,6 +72,14 @@ def _widened(words: np.ndarray, candidates: Sequence[str]) -> str | None:
         if dtype in candidates and np.count_nonzero(values) >= 3 and -limit <= values.min() <= values.max() < limit:
             return dtype
     return None
+
+
+def _are_bytes_alike(words: np.ndarray) -> bool:
+    """Whether even and odd bytes could be drawn from one distribution. The halves of a float16 are not."""
+    both = words.view(np.uint8)
+    prior = np.ones(256)
+    apart = _symbol_bits(both[::2], prior) + _symbol_bits(both[1::2], prior)
+    return _symbol_bits(both, prior) <= apart + _MARGIN_BITS
 
 
 def _are_fixed_point(words: np.ndarray) -> bool:
