@@ -1,16 +1,14 @@
 """How the labels' numbers meet the places of a classifier's scores."""
 
 import contextlib
-import os
 
 import numpy as np
 
 from fastbin._base.errors import FastbinError, RefusedError
-from fastbin._base.text import read_text
 from fastbin._score.inputs import Inputs
 from fastbin._score.predictions import ModelOutput, Predictions
+from fastbin._sources.classes import class_count
 from fastbin._sources.folders import place_at
-from fastbin._sources.rows import lines_of
 
 _WITH_BACKGROUND = 1001
 _LIFT = 0.3  # Of top-1, for a numbering to be worth a word.
@@ -121,9 +119,9 @@ def _background_offset(inputs: Inputs, labels: np.ndarray, chosen: np.ndarray) -
     """ImageNet's labels are 0 to 999, unless the file that numbered them has the background too."""
     if labels.max() >= _WITH_BACKGROUND - 1:
         return 0
-    if inputs.classes and os.path.isfile(inputs.classes):
-        count = len(list(lines_of(read_text(inputs.classes))))
-        if count >= _WITH_BACKGROUND:
+    # A recorded file may be gone, or readable only with its classes' words. Then the results must bear out the rule.
+    with contextlib.suppress(FastbinError, OSError):
+        if inputs.classes and class_count(str(inputs.classes)) >= _WITH_BACKGROUND:
             return 0
     return _unless_contradicted(1, labels, chosen)
 
