@@ -1,7 +1,6 @@
 """Which samples each input file held, from a folder's record or from a label file."""
 
 import contextlib
-import logging
 import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,22 +10,19 @@ from fastbin._base.checks import PathLike
 from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._options.score import ResultOptions
 from fastbin._recipe.recipe import function_of
+from fastbin._score.label_file import LabelFile, split_words
 from fastbin._sources import open_source
 from fastbin._sources.classes import number_classes
 from fastbin._sources.finding import name_key
-from fastbin._sources.labels import labels_by_name, listed_labels
 from fastbin._sources.places import IMAGE_SUFFIXES
 from fastbin._sources.regions import as_samples
 from fastbin._sources.sample import Label, Sample, Sampling
 from fastbin._sources.source import split_archive
 from fastbin._steps.step import Geometry
-from fastbin._store.own_labels import read_own_labels
 from fastbin._store.recorded import RecordedFolder, open_record
 from fastbin._store.result_names import joint_stems
 from fastbin._store.results import ResultFolder
 from fastbin._store.tensors import TensorFile
-
-_log = logging.getLogger("fastbin")
 
 
 @dataclass(frozen=True)
@@ -67,16 +63,22 @@ def stem_of(name: str) -> str:
 
 
 def inputs_of(
-    folders: Sequence[ResultFolder], inputs: Path | None, labels: Path | None, options: ResultOptions
+    folders: Sequence[ResultFolder],
+    inputs: Path | None,
+    labels: Path | None,
+    options: ResultOptions,
+    as_text: bool = False,
 ) -> Inputs:
     """What was fed to the model for these results, from the best source that there is."""
     if not labels and (options.image_column or options.label_column):
         raise RefusedError("--image-column and --label-column choose columns of a label file", "give --labels too")
-    found = _found(folders, inputs, labels, options)
+    found = _found(folders, inputs, LabelFile(labels, options, as_text) if labels else None, options)
     return _numbered_by(options.classes, found, bool(labels)) if options.classes else found
 
 
-def _found(folders: Sequence[ResultFolder], inputs: Path | None, labels: Path | None, options: ResultOptions) -> Inputs:
+def _found(
+    folders: Sequence[ResultFolder], inputs: Path | None, labels: LabelFile | None, options: ResultOptions
+) -> Inputs:
     first = folders[0]
     own = [each.inputs for each in folders if each.inputs]
     if record := open_record(inputs) if inputs else max(own, key=lambda each: len(each.names), default=None):
@@ -84,10 +86,10 @@ def _found(folders: Sequence[ResultFolder], inputs: Path | None, labels: Path | 
             raise RefusedError(f"{record.path} holds input tensors", "give the model's results, and this as --inputs")
         if options.batch_size:
             raise RefusedError(f"{record.path} records its batches", "leave out --batch-size")
-        return _relabelled(_recorded(record), labels, options) if labels else _recorded(record)
+        return _relabelled(_recorded(record), labels, options.partial) if labels else _recorded(record)
     stems = joint_stems(first.names, folders[-1].names)
     if labels:
-        return _listed(labels, stems, options)
+        return _listed(labels, stems, options.batch_size)
     if options.batch_size:
         raise RefusedError("--batch-size says how the images of a label file were batched", "give --labels too")
     # Nothing describes these results, so each is taken for one image, of its own name.
@@ -134,32 +136,17 @@ def _source_size(record: RecordedFolder) -> int | None:
     return None
 
 
-def _own_labels(path: Path, options: ResultOptions) -> list[tuple[str, list[Label]]] | None:
-    return None if options.image_column or options.label_column else read_own_labels(path)
-
-
-def _columns(options: ResultOptions) -> list[str | None]:
-    return [None if column is None else str(column) for column in (options.image_column, options.label_column)]
-
-
-def _log_notes(notes: list[str]) -> None:
-    for note in notes:
-        _log.info("%s", note)
-
-
-def _listed(path: Path, result_stems: Collection[str], options: ResultOptions) -> Inputs:
+def _listed(file: LabelFile, result_stems: Collection[str], batch_size: int | None) -> Inputs:
     """The inputs that a label file implies: a file per image, or numbered files in the order of its lines."""
-    batch_size = options.batch_size
-    if own := _own_labels(path, options):
+    path = file.path
+    if own := file.own():
         size = batch_size or max(len(labels) for _, labels in own)
         if own[0][0]:
-            files = [(stem_of(name), _words(labels, size)) for name, labels in own]
+            files = [(stem_of(name), split_words(labels, size)) for name, labels in own]
             return Inputs(path, [_unknown_file(s, [Sample(s, each) for each in labels], size) for s, labels in files])
         in_order = (label for _, labels in own for label in labels)
         return _numbered(path, [Sample(f"image {index}", label) for index, label in enumerate(in_order)], size)
-    notes: list[str] = []
-    samples = [Sample(*row) for row in listed_labels(str(path), result_stems, notes, *_columns(options))]
-    _log_notes(notes)
+    samples = [Sample(*row) for row in file.rows(result_stems)]
     spellings = {name_key(stem): stem for stem in result_stems}
     stems = [spellings.get(name_key(stem := stem_of(sample.image)), stem) for sample in samples]
     if batch_size or (all(map(str.isdecimal, result_stems)) and set(stems).isdisjoint(result_stems)):
@@ -169,23 +156,19 @@ def _listed(path: Path, result_stems: Collection[str], options: ResultOptions) -
     return Inputs(path, [_unknown_file(stem, [sample]) for stem, sample in rows])
 
 
-def _words(labels: list[Label], slots: int) -> Sequence[Label]:
-    """The words on a line of fastbin's own label file are one label, unless the line is a batch's."""
-    return labels[0].split() if slots > 1 and labels and isinstance(labels[0], str) else labels
-
-
 def _numbered(path: Path, samples: list[Sample], size: int) -> Inputs:
     starts = range(0, len(samples), size)
     return Inputs(path, [_unknown_file(str(at // size), samples[at : at + size], size) for at in starts])
 
 
-def _relabelled(inputs: Inputs, path: Path, options: ResultOptions) -> Inputs:
+def _relabelled(inputs: Inputs, given: LabelFile, partial: bool) -> Inputs:
     """The inputs with the labels of a file, joined by name or, if it has no names, by position."""
+    path = given.path
     samples = inputs.samples
     labels: list[Label]
-    if own := _own_labels(path, options):
+    if own := given.own():
         by_file = dict(own)
-        named = (_words(by_file.get(file.name, []), len(file.samples)) for file in inputs.files)
+        named = (split_words(by_file.get(file.name, []), len(file.samples)) for file in inputs.files)
         labels = [label for line in (named if own[0][0] else (line for _, line in own)) for label in line]
         if len(labels) != len(samples):
             raise RefusedError(
@@ -194,29 +177,23 @@ def _relabelled(inputs: Inputs, path: Path, options: ResultOptions) -> Inputs:
             )
         strangers = sorted(by_file.keys() - {"", *(file.name for file in inputs.files)})
         if labels == [sample.label for sample in samples]:  # Then the record still says what they mean.
-            return _without(strangers, inputs, path, options)
+            return _without(strangers, inputs, path, partial)
     else:
-        notes: list[str] = []
         root = inputs.record.manifest.source.images if inputs.record else ""
         images = [sample.image for sample in samples]
-        labels = labels_by_name(str(path), images, root, notes, *_columns(options))
-        _log_notes(notes)
-        strangers = [] if inputs.part else _strangers(path, images, options)
-    return _without(strangers, inputs.with_labels(labels), path, options)
+        labels = given.labels_of(images, root)
+        stems = {name_key(stem_of(image)) for image in images}
+        rows = [] if inputs.part else given.rows(stems, quiet=True)
+        strangers = [entry for entry, _ in rows if name_key(stem_of(entry)) not in stems]
+    return _without(strangers, inputs.with_labels(labels), path, partial)
 
 
-def _strangers(path: Path, images: list[str], options: ResultOptions) -> list[str]:
-    """The entries of a label file that name none of the images."""
-    stems = {name_key(stem_of(image)) for image in images}
-    rows = listed_labels(str(path), stems, [], *_columns(options))
-    return [entry for entry, _ in rows if name_key(stem_of(entry)) not in stems]
-
-
-def _without(strangers: list[str], inputs: Inputs, path: Path, options: ResultOptions) -> Inputs:
+def _without(strangers: list[str], inputs: Inputs, path: Path, partial: bool) -> Inputs:
+    """`strangers` are the file's entries that name none of the images."""
     if not strangers or inputs.part:
         return inputs
     cause = f"{path} names {len(strangers):,} image(s) that are not in {inputs.origin}, such as {strangers[0]}"
-    if not options.partial:
+    if not partial:
         raise RefusedError(cause, "correct or remove those lines, or add --partial to score a part of the dataset")
     return replace(inputs, part=cause)
 

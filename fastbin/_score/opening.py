@@ -22,9 +22,12 @@ from fastbin._store.results import ResultFolder
 __all__ = ["joined", "open_predictions", "require_one_model"]
 
 
-def open_predictions(path: Path, inputs: Path | None, labels: Path | None, options: ResultOptions) -> Predictions:
+def open_predictions(
+    path: Path, inputs: Path | None, labels: Path | None, options: ResultOptions, as_text: bool = False
+) -> Predictions:
     folder = ResultFolder(path)
-    return joined(folder, inputs_of([folder], inputs, labels, options), options, getattr(options, "dtype", None))
+    described = inputs_of([folder], inputs, labels, options, as_text)
+    return joined(folder, described, options, getattr(options, "dtype", None))
 
 
 def joined(

@@ -99,7 +99,7 @@ def test_pairs_of_a_part_and_bad_lines(cli, faces):
     fails(cli("score pairs out --pairs pairs.txt"), 2, "pairs.txt, line 65")
 
 
-@pytest.mark.parametrize("line", ["{0} {1} {2}", "{2},{0},{1}", "lfw/{0}\tlfw/{1}\t{2}"])
+@pytest.mark.parametrize("line", ["{0} {1} {2}", "{2},{0},{1},checked", "lfw/{0}\tlfw/{1}\t{2}"])
 def test_pairs_as_paths_whose_stems_repeat(here, line):
     converted([f"P{person}/{shot}.jpg" for person in range(10) for shot in (1, 2)], batch_size=1)
     write_batches("out", np.eye(16, dtype=np.float32)[:10].repeat(2, axis=0), 1)

@@ -27,6 +27,8 @@ class Metric(Options, abc.ABC):
     keys: ClassVar[tuple[str, ...]]
     #: Whether those lie from 0 to 1, so that `--expect 76.1` is a mistake.
     fractions: ClassVar[bool] = True
+    #: Whether its labels are texts, which stay as they are written.
+    text_labels: ClassVar[bool] = False
     #: The flags of an example for `--help`, after the result folders.
     example: ClassVar[str] = "--inputs bins"
     #: How many result folders it takes.

@@ -151,6 +151,8 @@ def _read_pairs(path: Path) -> list[tuple[str, str, bool]]:
 
 
 def _pair_in(cells: list[str]) -> tuple[str, str, bool] | None:
+    if len(cells) > 3 and sum(map(has_image_suffix, cells)) == 2:  # A further column counts if it may be the verdict.
+        cells = [cell for cell in cells if has_image_suffix(cell) or cell.lower() in _VERDICTS]
     numbers = list(map(whole_number, cells))
     if len(cells) == 3:
         for at in (2, 0):
@@ -158,7 +160,7 @@ def _pair_in(cells: list[str]) -> tuple[str, str, bool] | None:
             verdict = _VERDICTS.get(cells[at].lower() if numbers[at] is None else str(numbers[at]))
             if verdict is not None and all(whole_number(image) is None for image in images):
                 return images[0], images[1], verdict
-        return _pair_in([*cells[:2], cells[0], cells[2]])
+        return _pair_in([*cells[:2], cells[0], cells[2]]) if None not in numbers[1:] else None
     if len(cells) == 4 and None not in numbers[1::2] and not has_image_suffix(cells[0]):
         one, other = (f"{cells[at]}_{numbers[at + 1]:04}" for at in (0, 2))
         return one, other, cells[0] == cells[2]
