@@ -13,7 +13,7 @@ from fastbin._score.joining import Canvas, WholeImages
 from fastbin._score.predictions import Predictions
 from fastbin._sources import Source
 from fastbin._sources.sample import Sample
-from fastbin._sources.truth_files import MASKS, TruthFiles, TruthKind
+from fastbin._sources.truth_files import MASKS, TruthFiles, TruthKind, all_images
 from fastbin._store.recorded import RecordedFolder, find_record
 
 
@@ -21,7 +21,8 @@ def truth_paths(kind: TruthKind, folder: Path, results: Predictions, images: lis
     """By the images' names. Refuses an image that has no file of its own, and notes if the folder has more."""
     inputs = results.inputs
     files = TruthFiles(kind, folder, inputs.record.manifest.source.images if inputs.record else "")
-    found = files.paired(sample.image for file in inputs.files for sample in file.samples)
+    others = all_images(inputs.record.manifest.source) if inputs.record and inputs.part else ()
+    found = files.paired((sample.image for sample in inputs.samples), others)
     if lacking := next((each.image for each in images if each.image not in found), None):
         raise files.refusal(lacking)
     if len(images) < (count := files.count_like(found[images[0].image])):

@@ -4,9 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from fastbin._base.errors import RefusedError
+from fastbin._base.limits import MAX_LIST_BYTES
+from fastbin._base.text import read_text
+from fastbin._score.inputs import stem_of
 from fastbin._score.predictions import Predictions
 from fastbin._sources.labels import labels_by_name
-from fastbin._sources.rows import whole_number
+from fastbin._sources.rows import lines_of, whole_number
 from fastbin._sources.sample import WHOLE, Sample
 from fastbin._store.own_labels import read_own_labels
 
@@ -21,10 +24,9 @@ def true_texts(results: Predictions) -> list[str]:
     root = record.manifest.source.images if record else ""
     if samples[0].tile is not None:
         raise RefusedError(f"{origin} holds tiles, and a text belongs to a whole image", "convert without tiles")
-    given = Path(results.options.labels[0]) if results.options.labels else None
-    if given and not read_own_labels(given):
-        return _read(str(given), samples, root, vars(results.options))
-    if samples[0].region != WHOLE and not given:
+    if results.options.labels:
+        return _given(Path(results.options.labels[0]), results, root)
+    if samples[0].region != WHOLE:
         raise RefusedError(f"{origin} holds boxes, whose labels are categories", _GIVE_LABELS)
     if all(isinstance(sample.label, str) for sample in samples):
         return [str(sample.label) for sample in samples]
@@ -38,6 +40,18 @@ def true_texts(results: Predictions) -> list[str]:
             return texts
     gone = f", and {path} no longer holds them" if path else ""
     raise RefusedError(f"{origin} records its labels as numbers, which have no leading zeros{gone}", _GIVE_LABELS)
+
+
+def _given(path: Path, results: Predictions, root: str) -> list[str]:
+    options = results.options
+    own = None if options.image_column or options.label_column else read_own_labels(path)
+    if not own:
+        return _read(str(path), results.samples, root, vars(options))
+    if results.batch_size > 1 or not own[0][0]:
+        raise RefusedError(f"{path} does not name the image of each text", _GIVE_LABELS)
+    lines = zip(own, lines_of(read_text(path, MAX_LIST_BYTES)), strict=True)
+    texts = {stem_of(name): line.partition(name)[2][1:].strip() for (name, _), (_, line) in lines}
+    return [texts[stem_of(batch.name)] for batch in results.batches]
 
 
 def _read(path: str, samples: list[Sample], root: str, options: dict[str, Any]) -> list[str]:

@@ -12,7 +12,7 @@ from fastbin._base.errors import ImageError, RefusedError
 from fastbin._sources import Reader, Source, open_source
 from fastbin._sources.files import FileReader
 from fastbin._sources.sample import Region, region_option
-from fastbin._sources.truth_files import MASKS, TruthFiles
+from fastbin._sources.truth_files import MASKS, TruthFiles, all_images
 from fastbin._sources.views import View, listing_of
 
 
@@ -51,7 +51,7 @@ def masks_of(images: Reader, folder: str, decoder: str) -> MaskReader:
     if region_option(images.source.options)[0] is not Region:
         raise RefusedError("--masks follows whole images and tiles, but not boxes", "leave out --masks or --boxes")
     files = TruthFiles(MASKS, Path(folder), images.source.images)
-    found = files.paired(images.names)
+    found = files.paired(images.names, all_images(images.source) if isinstance(images, View) else ())
     if not found:
         raise files.refusal(images.names[0])
     names = [str(found[image]) if image in found else _absent(files, image) for image in images.names]

@@ -1,14 +1,17 @@
 """Pairs images with the files of their truth, masks or clean images, in a folder of its own."""
 
 import collections
+import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from fastbin._base.errors import RefusedError
+from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._sources import Source, open_source
 from fastbin._sources.places import IMAGE_SUFFIXES, has_image_suffix
 
 
@@ -73,12 +76,18 @@ class TruthFiles:
                     for key in (stem, (stem, home), *((stem, scene) for scene in _scenes(home))):
                         self._index[key].append(home / name)
 
-    def paired(self, images: Iterable[str]) -> dict[str, PurePath]:
-        """The file below the folder of each image that has one. Give all images, so that none takes another's."""
+    def paired(self, images: Iterable[str], others: Iterable[str] = ()) -> dict[str, PurePath]:
+        """The file below the folder of each image that has one. The dataset's other images keep theirs."""
         claims: dict[PurePath, list[tuple[tuple[bool, int], str]]] = collections.defaultdict(list)
-        for image in dict.fromkeys(images):
+        wanted = dict.fromkeys(images)
+        for image in wanted:
             if found := self._closest(image):
                 claims[found].append((_closeness(image, found), image))
+        stems = set(map(_stem, wanted))
+        for image in dict.fromkeys(others):
+            with contextlib.suppress(RefusedError):
+                if image not in wanted and _stem(image) in stems and (found := self._closest(image)) in claims:
+                    claims[found].append((_closeness(image, found), image))
         for file, rivals in claims.items():
             rivals.sort(key=lambda rival: rival[0], reverse=True)
             if len(rivals) > 1 and rivals[0][0] == rivals[1][0]:
@@ -86,7 +95,7 @@ class TruthFiles:
                     f"{self.folder / file} may be the {self.kind.noun} of {rivals[0][1]} or of {rivals[1][1]}",
                     f"give each image a {self.kind.noun} of its own, in folders that are named as the images' are",
                 )
-        return {rivals[0][1]: file for file, rivals in claims.items()}
+        return {rivals[0][1]: file for file, rivals in claims.items() if rivals[0][1] in wanted}
 
     def count_like(self, file: PurePath) -> int:
         """How many images the folder serves, where each has files of several kinds."""
@@ -141,6 +150,14 @@ class TruthFiles:
         above = (self._root / home).parents[:2] if self._root else ()
         neighbours = (parent / part for parent in above for part in strange)
         return any(each.is_dir() and not (self._real / other).is_relative_to(each) for each in neighbours)
+
+
+def all_images(source: Source) -> Sequence[str]:
+    """Those that `--include` and `--sample` choose from. Empty if the source has gone."""
+    options = {key: value for key, value in source.options.items() if key in ("image_column", "split", "paths")}
+    with contextlib.suppress(FastbinError, OSError):
+        return open_source(replace(source, options=options)).names
+    return ()
 
 
 def _stem(image: str) -> str:

@@ -124,7 +124,7 @@ def test_one_channel_is_the_recipes_grey_or_is_asked_about(cli):
     truths, _ = restored(Recipe(steps=[Grey(), Normalize()]), scale=1)
     greys = [np.asarray(Image.fromarray(truth).convert("L"))[..., None] for truth in truths]
     write([np.float32(grey ^ 3) / 255 for grey in greys])
-    assert_metrics(report_of(cli(SCORE, "--json")), [grey ^ 3 for grey in greys], greys)
+    assert_metrics(report_of(cli(SCORE, "--json --draw pictures")), [grey ^ 3 for grey in greys], greys)
     converted(NAMES, "colour", recipe=UNIT, sizes=SIZES)
     command = "score psnr out --inputs colour --truth truth --json"
     fails(cli(command), 2, "one channel", "--space luma")

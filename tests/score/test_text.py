@@ -93,6 +93,8 @@ def test_labels_that_look_like_numbers_stay_text(cli):
     fails(cli(SCORE), 2, "as numbers", "--labels")
     assert_metrics(report_of(cli(SCORE, "--labels labels.txt")), texts, labels)
     assert_metrics(fastbin.score("text", "out", labels="labels.txt", alphabet=ALPHABET), texts, labels)
+    Path("own.txt").write_text(Path("labels.txt").read_text().replace(".png", ".bin"))
+    assert_metrics(report_of(cli(SCORE, "--labels own.txt")), texts, labels)
 
 
 def test_characters_that_the_alphabet_lacks(cli):

@@ -187,3 +187,17 @@ def test_a_mask_follows_a_box_warp(cli, pairs):
     assert cli("convert in out --preset hrnet --masks masks --mask-out ids --mask-fill -1").code == 0
     assert set(np.unique(fastbin.open_output("ids")["a.bin"])) == {-1, *range(21)}
     assert "3 file(s) equal" in cli("verify ids").out
+
+
+def test_an_image_that_is_left_out_keeps_its_mask(cli):
+    Path("masks").mkdir()
+    mask(40, 30).save("masks/0.png")
+    for name in ("0.jpg", "s2/0.jpg"):
+        save(f"in/{name}")
+    convert = "convert in out --preset bit --size 4 --include s2/*"
+    assert cli(convert).code == 0
+    Path("results").mkdir()
+    np.save("results/0_0.npy", np.zeros((1, 4, 4), int))
+    for command in (f"{convert} --mask-out ids", "score miou results --inputs out"):
+        result = cli(command, "--masks masks")
+        assert result.code == 2 and "no masks for s2/0.jpg" in result.err
