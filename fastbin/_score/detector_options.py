@@ -21,6 +21,7 @@ _UNITS = choice("tensor", "image", "fractions", "unpadded-fractions", "yx-fracti
 @dataclass(frozen=True, kw_only=True)
 class DetectorMetric(DrawingMetric):
     heading = Metric.heading
+    numbers_labels = False
 
     annotations: PathLike = option(
         FILE, "a COCO file, a YOLO dataset (data.yaml or labels folder), or VOC's XML folder", required=True

@@ -22,10 +22,8 @@ class Boxes(Head):
     default_min_score = 0.0  # Fixed-size outputs are filled up with rows of zeros.
 
     def prepare(self) -> None:
-        self.first_outputs("boxes")
-        self.outputs = self.available_outputs()
-        self._layout = layout_of(self.outputs)
-        self.outputs = [self.outputs[self._layout.form.partition("b")[0].count(" ")]]
+        self._layout = layout_of(self.available_outputs())
+        self.outputs = [self._layout.outputs[self._layout.form.partition("b")[0].count(" ")]]
         self.settle_units()
         if self._layout.is_paddles and self._may_be_in_image and self.results.inputs.record:
             raise RefusedError(

@@ -53,8 +53,8 @@ class Detr(Head):
 
     def _read(self, batch: TensorFile) -> tuple[np.ndarray, np.ndarray]:
         logit_output, box_output = self.outputs
-        boxes = shaped(box_output, batch, box_output.rows(batch), -1, 4)
-        logits = shaped(logit_output, batch, logit_output.rows(batch), boxes.shape[1], -1)
+        boxes = shaped(box_output, batch, box_output.rows(batch, nonzero=True), -1, 4)
+        logits = shaped(logit_output, batch, logit_output.rows(batch, nonzero=True), boxes.shape[1], -1)
         if boxes.min() < 0 or boxes.max() > 1:
             raise FastbinError(
                 f"{box_output.path(batch)} does not hold boxes from 0 to 1 after their logits",

@@ -20,7 +20,7 @@ class FunctionHead(Boxes):
 
     def prepare(self) -> None:
         assert callable(self.metric.postprocess)
-        self.outputs = self.first_outputs("what the function takes")
+        self.outputs = self.available_outputs()
         self._postprocessor = Postprocessor(self.metric.postprocess, self.results)
         # The first answers also settle the units and the numbering.
         self._answers: dict[str, list[Detections]] = {}

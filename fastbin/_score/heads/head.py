@@ -16,7 +16,7 @@ from fastbin._score.predictions import ModelOutput, Predictions
 from fastbin._store.tensors import TensorFile
 
 # A box in fractions may reach over the edge, but not this far.
-_LARGEST_FRACTION = 2
+LARGEST_FRACTION = 2
 
 
 class Detections(NamedTuple):
@@ -98,7 +98,8 @@ class Head(ABC):
     def available_outputs(self) -> list[ModelOutput]:
         """All, or those from --output on."""
         first = self.results.options.output or 0
-        return [ModelOutput(self.results, number) for number in self.results.folder.outputs if number >= first]
+        numbers = [number for number in self.results.folder.outputs if number >= first]
+        return [ModelOutput(self.results, number) for number in numbers] or [self.results.only_output()]
 
     def first_outputs(self, *meanings: str) -> list[ModelOutput]:
         outputs = self.available_outputs()
@@ -108,14 +109,26 @@ class Head(ABC):
                 f"{', '.join(meanings)}",
                 "check --head",
             )
-        return outputs[: len(meanings)]
+        pairs = zip(outputs, meanings, strict=False)
+        return [output if meaning == "labels" else of_floats(output) for output, meaning in pairs]
+
+
+def of_floats(output: ModelOutput) -> ModelOutput:
+    """Scores from 0 to 1 rule out the integers."""
+    return output.narrowed(lambda dtype, _: np.dtype(dtype).kind == "f")
+
+
+def refuse_zeros(output: ModelOutput, batch: TensorFile, slot: int, values: np.ndarray, scores: np.ndarray) -> None:
+    """Zeros may fill up an image's rows, but not those of all its detections."""
+    if scores.max(initial=0) > 0 and not values.any():
+        output.refuse_zeros(batch, slot)
 
 
 def are_fractions(boxes: Iterable[np.ndarray]) -> bool:
     """Whether there are boxes, and none could be in pixels. It reads no further than to the first that could."""
     largest = 0.0
     for each in boxes:
-        if (largest := max(largest, each.max(initial=0))) > _LARGEST_FRACTION:
+        if (largest := max(largest, each.max(initial=0))) > LARGEST_FRACTION:
             return False
     return largest > 0
 

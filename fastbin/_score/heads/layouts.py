@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbin._base.errors import FastbinError, RefusedError
-from fastbin._score.heads.head import Detections, read_labels, shaped
+from fastbin._score.heads.head import Detections, of_floats, read_labels, refuse_zeros, shaped
 from fastbin._score.predictions import ModelOutput
 from fastbin._store.tensors import TensorFile
 
@@ -67,7 +67,8 @@ class BoxLayout(NamedTuple):
             ends = read_labels(parts["n"], batch, main, 1)[:, 0].tolist()
             self._expect(batch, parts["n"], 0 <= min(ends) <= max(ends) <= count)
         start = columns.index("b")
-        for table, label, score, end in zip(tables, labels, scores, ends, strict=True):
+        for slot, (table, label, score, end) in enumerate(zip(tables, labels, scores, ends, strict=True)):
+            refuse_zeros(main, batch, slot, table, score[:end])
             boxes = table[:end, start : start + 4].astype(np.float32, copy=False)
             yield Detections(boxes, label[:end].astype(np.int64), score[:end].astype(np.float32, copy=False))
 
@@ -97,10 +98,15 @@ class BoxLayout(NamedTuple):
 def layout_of(outputs: list[ModelOutput], forms: Sequence[str] = ()) -> BoxLayout:
     """The first form that the values allow: labels are whole, scores at most 1, and corners in order."""
     forms = forms or _FORMS[min(len(outputs), 4)]
-    usual = BoxLayout(outputs, _APART[0] if len(outputs) > 3 else forms[0])
+
+    def typed(form: str) -> BoxLayout:
+        pairs = zip(outputs, form.split(), strict=False)
+        return BoxLayout([of_floats(output) if "s" in columns else output for output, columns in pairs], form)
+
+    usual = typed(_APART[0] if len(outputs) > 3 else forms[0])
     empty = []
     refusals = []
-    for layout in (BoxLayout(outputs, form) for form in forms):
+    for layout in map(typed, forms):
         try:
             if layout.count_probed(probabilities=True):
                 return layout

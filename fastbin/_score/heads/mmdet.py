@@ -7,7 +7,7 @@ import numpy as np
 from fastbin._base.errors import FastbinError
 from fastbin._score.heads.boxes import Boxes
 from fastbin._score.heads.frames import ImageFrame
-from fastbin._score.heads.head import Detections, shaped
+from fastbin._score.heads.head import Detections, refuse_zeros, shaped
 from fastbin._score.heads.layouts import layout_of
 from fastbin._score.heads.masks import encoded, sampled
 from fastbin._store.tensors import TensorFile
@@ -41,7 +41,8 @@ class MmdetMasks(Boxes):
     def detect(self, batch: TensorFile) -> Iterator[Detections]:
         every = list(self.read(batch))
         all_masks = self._masks(batch, len(every[0].scores))
-        for frame, found, masks in zip(self.frames.of(batch), every, all_masks, strict=True):
+        for slot, (frame, found, masks) in enumerate(zip(self.frames.of(batch), every, all_masks, strict=True)):
+            refuse_zeros(self.outputs[2], batch, slot, masks, found.scores)
             passing = found.scores > self.min_score
             found = found.where(passing)
             boxes = self.in_image(batch, found.boxes, frame)

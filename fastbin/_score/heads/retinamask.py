@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbin._base.errors import RefusedError
 from fastbin._score.heads.frames import ImageFrame
-from fastbin._score.heads.head import Detections, Head, read_labels, shaped
+from fastbin._score.heads.head import Detections, Head, read_labels, refuse_zeros, shaped
 from fastbin._score.heads.masks import encoded
 from fastbin._score.heads.nms import nms
 from fastbin._store.tensors import TensorFile
@@ -33,9 +33,10 @@ class RetinaMaskHead(Head):
         all_boxes = shaped(box_output, batch, box_output.rows(batch), count, 4)
         all_labels = read_labels(label_output, batch, score_output, count)
         all_masks = shaped(mask_output, batch, mask_output.rows(batch), count, _SIDE, _SIDE)
-        for frame, boxes, labels, scores, masks in zip(
-            self.frames.of(batch), all_boxes, all_labels, all_scores, all_masks, strict=True
-        ):
+        images = zip(self.frames.of(batch), all_boxes, all_labels, all_scores, all_masks, strict=True)
+        for slot, (frame, boxes, labels, scores, masks) in enumerate(images):
+            refuse_zeros(box_output, batch, slot, boxes, scores)
+            refuse_zeros(mask_output, batch, slot, masks, scores)
             kept = nms(boxes, labels, scores, self.iou_threshold, _KEPT, extra_pixel=1)
             kept = kept[scores[kept] > self.min_score]
             found = frame.clip(boxes[kept] / self._scale(frame))

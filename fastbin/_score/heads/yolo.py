@@ -8,7 +8,7 @@ import numpy as np
 
 from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._score.heads.frames import ImageFrame
-from fastbin._score.heads.head import Detections, Head, are_fractions, corners, shaped
+from fastbin._score.heads.head import LARGEST_FRACTION, Detections, Head, are_fractions, corners, of_floats, shaped
 from fastbin._score.heads.nms import nms
 from fastbin._store.tensors import TensorFile
 
@@ -31,7 +31,7 @@ class YoloV8(Head):
     after_classes = 0
 
     def prepare(self) -> None:
-        self.outputs = self.outputs or [self.results.only_output()]
+        self.outputs = self.outputs or [of_floats(self.results.only_output())]
         self._same_size = len({batch.shape[1:] for batch in self.results.batches}) == 1
         self.classes = self.classes or self._only_class_count()
         self._width = self._width_for(self.classes)
@@ -66,14 +66,14 @@ class YoloV8(Head):
                 anchors = self.by_anchor(batch, row[None], width)[0]
             except FastbinError:  # Its known shape is another.
                 continue
-            in_pixels = anchors[:, :4].max(axis=0) > _ABOVE_SCORES
+            in_pixels = anchors[:, :4].max(axis=0) > LARGEST_FRACTION
             if in_pixels.all() == in_pixels.any() and self._has_scores(anchors):
                 yield classes, anchors
 
     def _only_class_count(self) -> int:
         """A raw file has no shape, so it must show where the boxes end and the scores begin."""
         for batch in self.results.batches[:_PROBED_BATCHES]:
-            if (row := self.outputs[0].rows(batch, self._same_size)[0]).any():
+            if (row := self.outputs[0].rows(batch, self._same_size, nonzero=True)[0]).any():  # With --allow-zeros.
                 break
         cuts = dict(self._cuts(batch, row))
         if not cuts:
@@ -87,9 +87,10 @@ class YoloV8(Head):
         # The last anchor's height is the last value that can be above 1, so this leaves no doubt.
         exact = [count for count, anchors in cuts.items() if anchors[-1, 3] > _ABOVE_SCORES]
         listed = [count for count in cuts if self.readings.fits(count)]
-        in_pixels = [count for count in listed if cuts[count][:, :4].max() > _ABOVE_SCORES]
-        as_listed = [count for count in in_pixels if count == len(self.truth.categories)]
-        for left in (exact, [count for count in on_grid if count in listed], on_grid + as_listed, list(cuts)):
+        # In fractions, any cut gives values from 0 to 1, so the annotations' count proves nothing alone.
+        in_pixels = [count for count in listed if cuts[count][:, :4].max() > LARGEST_FRACTION]
+        both = [count for count in on_grid if count in listed]
+        for left in (exact, both, on_grid + listed if on_grid else in_pixels, list(cuts)):
             if len(left) == 1:
                 return left[0]
         likely = sorted({*on_grid, *listed}) or list(cuts)[:8]
@@ -99,7 +100,7 @@ class YoloV8(Head):
         )
 
     def _anchors(self, batch: TensorFile) -> np.ndarray:
-        anchors = self.by_anchor(batch, self.outputs[0].rows(batch, self._same_size), self._width)
+        anchors = self.by_anchor(batch, self.outputs[0].rows(batch, self._same_size, nonzero=True), self._width)
         if not self._has_scores(anchors):
             raise FastbinError(
                 f"{self.outputs[0].path(batch)}, read as {anchors.shape[1]:,} boxes of {self.classes} classes, has "

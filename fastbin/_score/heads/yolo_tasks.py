@@ -31,7 +31,7 @@ class YoloV8Seg(YoloV8):
             yield from super().detect(batch)
             return
         output = self.outputs[1]
-        rows = output.rows(batch, self._same_size)
+        rows = output.rows(batch, self._same_size, nonzero=True)
         for (frame, found, boxes, coefficients), row in zip(self.survivors(batch), rows, strict=True):
             width, height = (side // _PROTOTYPE_STRIDE for side in frame.geometry.size)
             prototypes = shaped(output, batch, row[None], self.after_classes, height, width)[0]
