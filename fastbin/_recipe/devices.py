@@ -41,7 +41,10 @@ def recipe_difference(given: Recipe, wanted: Recipe) -> str | None:
                 wanted = larger
     if following_exif(wanted).decoder == given.decoder:  # A Parquet source asks that of a published recipe.
         wanted = following_exif(wanted)
-    for key in ("decoder", "channels", "layout"):
+    keys = ["decoder", "channels", "layout"]
+    if "int" in wanted.dtype:  # Such a model gets the bytes as they are, so they must mean the same.
+        keys += ["scale", "zero_point", *["pixel_format"] * (wanted.channels == "bgr")]
+    for key in keys:
         if getattr(given, key) != getattr(wanted, key):
             return f"its {key} is {getattr(given, key)}, not {getattr(wanted, key)}"
     ours = to_table(given)["steps"]

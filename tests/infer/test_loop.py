@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
@@ -65,6 +65,8 @@ def photographs(tmp_path_factory):
     return images(tmp_path_factory.mktemp("photographs"), 7)
 
 
+@pytest.mark.slow
+@settings(max_examples=max(settings().max_examples // 4, 10))  # Each writes three durable folders.
 @given(
     scores=forms([(24,), (1, 24), (24, 1, 1)], DTYPES[:-1]),
     others=st.lists(forms(SHAPES, DTYPES), max_size=2),
@@ -103,7 +105,7 @@ def test_generated_models_agree_with_numpy(
                 wanted = in_numpy(tensors[file * size : (file + 1) * size], *outputs[number])
                 array = found[f"{file}_{number}.bin"]
                 assert (array.dtype, array.shape, array.tobytes()) == (wanted.dtype, wanted.shape, wanted.tobytes())
-            assert scores[2] or fastbin.score("top-k", folder, output=0, label_offset=0)["top1"] == right.sum() / count
+            assert fastbin.score("top-k", folder, output=0, label_offset=0)["top1"] == right.sum() / count
 
 
 @pytest.mark.parametrize("packing", [{}, {"batch_size": 2, "last_batch": "short"}])

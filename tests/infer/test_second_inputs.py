@@ -216,6 +216,12 @@ def test_another_recipe_is_refused_unless_the_user_insists(run, other, message):
     run("infer", "m.onnx", "bins", "out", "--allow-other-recipe")
 
 
+def test_a_model_of_bytes_is_not_given_quantised_ones(run):
+    save_model("(uint8[N, 3, H, W] x) => (uint8[N, 3, H, W] y) { y = Identity(x) }")
+    keep_recipe(Recipe(dtype="uint8"))
+    assert "its scale is 2.0, not None" in run("run", "in", "out", "--onnx", "m.onnx", "--scale", 2, code=2).err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
