@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastbin._sources.sample import Sample
+from fastbin._steps.box_warp import box_warp_of
 from fastbin._steps.geometry import walk
 from fastbin._steps.step import Geometry, Step
 from fastbin._store.manifest import HIDDEN
@@ -27,11 +28,13 @@ _FILE = "second_inputs.json"
 def unpadded_part(sample: Sample, steps: Sequence[Step]) -> tuple[int, int, int, int]:
     """Left, top, right and bottom of the image in its tensor. A mask marks these pixels."""
     assert sample.size
-    size = sample.region.size_in(sample.size)
+    warp = box_warp_of(steps)
+    size = sample.size if warp else sample.region.size_in(sample.size)  # A box warp also shows what is around the box.
+    start = warp._map(Geometry(*size), sample.region.outline(size)) if warp else Geometry(*size)
     across = [0.0, float(size[0])]
     down = [0.0, float(size[1])]
     before = Geometry(*size)
-    for _, at in walk(steps, *size, sample.tile or 0):
+    for at in (start, *(at for _, at in walk(steps[bool(warp) :], *size, sample.tile or 0, start))):
         across = [
             min(max((x - before.offset_x) / before.scale_x * at.scale_x + at.offset_x, 0), at.width) for x in across
         ]

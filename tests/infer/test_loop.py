@@ -147,6 +147,16 @@ def test_a_function_takes_stored_tensors(here):
     assert fastbin.open_output("other")["a_0.bin"].tolist() == [[-1] * 3] * 2
 
 
+@pytest.mark.parametrize(("axis", "again"), [(0, 0), (1, 4)])
+def test_results_that_an_earlier_release_split_along_the_wrong_axis_are_made_again(here, axis, again):
+    images("in", 4)
+    save_generated("m.onnx", "N", [("float32", (6, 4), axis)])
+    fastbin.run("in", "out", RECIPE, model="m.onnx", model_batch=2)
+    marker = Path("out/.fastbin/results.json")
+    marker.write_text(json.dumps({"format": 1, "runner": json.loads(marker.read_text())["runner"]}))
+    assert [fastbin.run("in", "out", RECIPE, model="m.onnx", model_batch=2).run for _ in range(2)] == [again, 0]
+
+
 class TwoDevices(runners.Runner):
     """Each call needs another one beside it. That of the third image fails once the fourth has finished."""
 

@@ -13,7 +13,9 @@ import fastbin
 from fastbin import Crop, Flip, Normalize, Pad, Recipe, Resize
 from fastbin._recipe.devices import padded
 from fastbin._recipe.onnx_files import RECIPE_KEY
+from fastbin._sources.boxes import BoxRegion
 from fastbin._sources.sample import Sample
+from fastbin._steps.box_warp import BoxWarp
 from fastbin._store.recorded import open_record
 from fastbin._store.results import ResultFolder
 from fastbin._store.second_inputs import geometry_given, unpadded_part
@@ -73,6 +75,12 @@ def test_the_unpadded_part_is_where_a_white_image_lands(steps):
     rows, columns = Recipe(steps=steps)(Image.new("RGB", (47, 29), "white"))[0].nonzero()
     wanted = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
     assert unpadded_part(Sample("a", size=(47, 29)), steps) == wanted
+
+
+def test_a_box_warp_shows_the_image_around_the_box():
+    steps = [BoxWarp(width=20, height=20, enlarge=2)]
+    # The view is 20 pixels wide, from -4 across and from 15 down.
+    assert unpadded_part(Sample("a", None, (47, 29), BoxRegion(0, 1, 20, 10, 10)), steps) == (4, 0, 20, 14)
 
 
 def test_a_recipes_own_padding_is_continued():
