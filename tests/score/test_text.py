@@ -123,3 +123,12 @@ def test_a_function_gives_the_text(here):
     assert_metrics(fastbin.score("text", "out", inputs="bins", postprocess=lambda outputs, _: READ[int(outputs[0][0])]))
     with pytest.raises(fastbin.FastbinError, match=r"wrong answer for a\.png .*ndarray.*a str"):
         fastbin.score("text", "out", inputs="bins", postprocess=lambda outputs, _: outputs[0])
+
+
+def test_a_label_keeps_its_spaces(cli):
+    recognised(scores_of(READ))
+    Path("labels.txt").write_text("a.png he 1 lo\nb.png 007\nc.png cab\nd.png 1e3\n")
+    report = report_of(
+        cli("score text out --inputs bins --json --labels labels.txt --alphabet", ["0123456789abc ehlo"])
+    )
+    assert_metrics(report, READ, ["he 1 lo", *LABELS[1:]])

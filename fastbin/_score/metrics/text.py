@@ -32,6 +32,7 @@ class Text(Metric):
 
     keys = ("accuracy", "edit_similarity")
     example = "--inputs bins --alphabet alphabet.txt"
+    text_labels = True
 
     alphabet: str | None = option(_ALPHABET, "the model's characters in order, without the blank")
     blank: str | None = option(choice("first", "last"), "the blank's class, if the results do not show it")
