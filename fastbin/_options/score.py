@@ -55,7 +55,7 @@ class ResultOptions(Options):
     labels: Any = option(_PATHS, "names and labels, for tensors that fastbin did not make", metavar="FILE")
     image_column: str | int | None = option(COLUMN, "the image column of --labels, by its heading or counted from 1")
     label_column: str | int | None = option(COLUMN, "its label column, likewise")
-    classes: PathLike | None = option(FILE, "number class folders or words as this file does")
+    classes: PathLike | None = option(FILE, "the model's classes in order, to number folders, words or categories")
     onnx: PathLike | None = option(FILE, "the model, which describes results that have no record", metavar="MODEL")
     batch_axis: int | None = option(INTEGER, "the batch's axis in results that have no record")
     batch_size: int | None = option(COUNT, "with --labels: images per numbered result file")

@@ -33,7 +33,7 @@ def score(metric: str, results: PathLike | Sequence[PathLike], **keywords: Any) 
     chosen = kind(**own)
     given = {"results": results, "inputs": options.inputs, "labels": options.labels}
     paths = zip(*(_paths(key, paths, kind.folders) for key, paths in given.items()), strict=True)
-    opened = [open_predictions(path, inputs, labels, options, kind.text_labels) for path, inputs, labels in paths]
+    opened = [open_predictions(path, inputs, labels, options, kind) for path, inputs, labels in paths]
     for other in opened[1:]:
         require_one_model(opened[0], other)
     return {"metric": metric, **chosen.measure(*opened), **origin_of(opened[0])}

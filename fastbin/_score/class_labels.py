@@ -8,7 +8,7 @@ from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._score.inputs import Inputs
 from fastbin._score.predictions import ModelOutput, Predictions
 from fastbin._sources.classes import class_count
-from fastbin._sources.folders import place_at
+from fastbin._sources.folders import place_at, rank_problem
 
 _WITH_BACKGROUND = 1001
 _LIFT = 0.3  # Of top-1, for a numbering to be worth a word.
@@ -86,6 +86,9 @@ def label_offset_for(
 
 def _folder_offset(inputs: Inputs, labels: np.ndarray, chosen: np.ndarray, classes: int | None) -> int:
     """Ranks of folders are the model's classes only if every class has its folder."""
+    ranks = {sample.image.partition("/")[0]: int(sample.label or 0) for sample in inputs.samples}
+    if problem := rank_problem(ranks):
+        raise RefusedError(f"{inputs.origin}: {problem}")
     folders = int(labels.max()) + 1
     if folders != classes:
         folders = max(folders, _folder_count(inputs))

@@ -114,6 +114,12 @@ def _subsets(record: RecordedFolder, files: list[TensorFile]) -> Iterator[str]:
     """Each way in which a job took less than its source."""
     manifest = record.manifest
     options = manifest.source.options
+    if manifest.source.kind == "parquet":
+        from fastbin._sources.parquet_files import is_part
+
+        with contextlib.suppress(FastbinError, OSError):
+            if is_part(manifest.source.path):
+                yield f"{manifest.source.path} is one of several numbered files"
     if "include" in options:
         yield f"only the images that match {', '.join(options['include'])} were converted (--include)"
     count = sum(len(file.samples) for file in files)

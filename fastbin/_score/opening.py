@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastbin._options.infer import RunnerOptions
 from fastbin._options.score import ResultOptions
 from fastbin._options.values import items
 from fastbin._score.inputs import Inputs, inputs_of
+from fastbin._score.metrics import Metric
 from fastbin._score.model_output import ModelOutput
 from fastbin._score.predictions import Predictions
 from fastbin._score.provenance import require_current, require_one_model
@@ -23,10 +25,11 @@ __all__ = ["joined", "open_predictions", "require_one_model"]
 
 
 def open_predictions(
-    path: Path, inputs: Path | None, labels: Path | None, options: ResultOptions, as_text: bool = False
+    path: Path, inputs: Path | None, labels: Path | None, options: ResultOptions, kind: type[Metric] | None = None
 ) -> Predictions:
     folder = ResultFolder(path)
-    described = inputs_of([folder], inputs, labels, options, as_text)
+    labelling = options if not kind or kind.numbers_labels else replace(options, classes=None)
+    described = inputs_of([folder], inputs, labels, labelling, bool(kind and kind.text_labels))
     return joined(folder, described, options, getattr(options, "dtype", None))
 
 

@@ -47,14 +47,14 @@ def _along_layers(outputs: list[MetricTable], jump: MetricTable | None) -> Image
     if not errors.any():
         return panel
     high = math.floor(math.log10(errors.max())) + 1
-    low = max(math.floor(math.log10(errors[errors > 0].min())), high - _DECADES)
+    low = max(math.floor(math.log10(errors[errors > 0].min())), high - _DECADES) - 1
     floor = _HEIGHT - _MARGIN
     right = 2 * _WIDTH - _MARGIN
     per_decade = (floor - _MARGIN) / (high - low)
     for decade in range(low, high + 1):
         y = floor - (decade - low) * per_decade
         pen.line((_MARGIN, y, right, y), "black" if decade == low else "#dddddd")
-        pen.text((_MARGIN - 4, y), f"1e{decade}", "black", small, "rm")
+        pen.text((_MARGIN - 4, y), "0" if decade == low else f"1e{decade}", "black", small, "rm")
     xs = np.linspace(_MARGIN + 8, right - 8, len(outputs)).tolist()
     ys = (floor - (np.log10(errors.clip(10.0**low)) - low) * per_decade).tolist()
     pen.line(list(zip(xs, ys, strict=True)), _BLUE, 2)

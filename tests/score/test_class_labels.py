@@ -121,3 +121,13 @@ def test_a_function_gives_the_scores_or_the_class(cli, three):
     ):
         with pytest.raises(fastbin.FastbinError, match="must return a score for each class"):
             score(wrong)
+
+
+def test_folders_named_by_numbers_have_two_numberings(cli):
+    for label in range(12):
+        grey(f"src/{label}/im{label}.png", 0)
+    fastbin.convert("src", "bins", TINY)
+    answers({f"im{label}": label for label in range(12)}, 12)
+    fails(cli("score top-k out --inputs bins"), 2, "seq 0 11")
+    Path("classes.txt").write_text("".join(f"{label}\n" for label in range(12)))
+    assert top1(cli, "--inputs bins --classes classes.txt") == 1

@@ -29,6 +29,8 @@ class Metric(Options, abc.ABC):
     fractions: ClassVar[bool] = True
     #: Whether its labels are texts, which stay as they are written.
     text_labels: ClassVar[bool] = False
+    #: Whether `--classes` numbers its samples' labels. If not, the metric reads that file itself.
+    numbers_labels: ClassVar[bool] = True
     #: The flags of an example for `--help`, after the result folders.
     example: ClassVar[str] = "--inputs bins"
     #: How many result folders it takes.
