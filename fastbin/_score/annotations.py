@@ -122,9 +122,8 @@ class Annotations:
         if len(found) > 1:
             parts = sample.name.split("/")
             endings = ("/".join(parts[start:]) for start in range(len(parts)))
-            found = next(filter(None, map(self._by_name.get, endings)), None) or (
-                [image for image in found if image["file_name"].endswith("/" + sample.name)] or found
-            )
+            exact = next((self._by_name[ending] for ending in endings if ending in self._by_name), [])
+            found = exact or [image for image in found if image["file_name"].endswith("/" + sample.name)] or found
         if len(found) != 1:
             raise RefusedError(
                 f"{self.path} has {len(found) or 'no'} images named {sample.name}",
@@ -191,7 +190,8 @@ def _ranks(keys: Sequence[int | str]) -> dict[int | str, int]:
 
 
 def _number(entry: CocoEntry, key: str, owner: str, default: float = 0) -> float:
-    if (value := entry.get(key)) in (None, ""):
+    value: Any = entry.get(key)
+    if value in (None, ""):
         return default
     with contextlib.suppress(TypeError, ValueError):
         if math.isfinite(number := float({"true": 1, "false": 0}.get(str(value).lower(), value))):

@@ -1,11 +1,11 @@
-"""Draws detections and class masks on the first and the worst photographs."""
+"""Draws results on the first and the worst photographs."""
 
 import collections
 import functools
 import io
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,19 +76,15 @@ class ImagesToDraw:
 
     def draw(self, paint: Callable[[Sample, Any, Image.Image], Image.Image]) -> None:
         """Writes what `paint` makes of each chosen sample, its content and its whole photograph."""
-        for sample, content, photograph, path in self.pages():
-            encoded = io.BytesIO()
-            paint(sample, content, photograph).save(encoded, "JPEG")
-            OutputFile(path, "picture").write(encoded.getvalue())
-
-    def pages(self) -> Iterator[tuple[Sample, Any, Image.Image, Path]]:
         pages = [
             (sample, content, self._folder / f"{kind}-{place}-{_short_stem(sample)}.jpg")
             for kind, chosen in (("first", self._first), ("worst", self._worst))
             for place, (_, sample, content) in enumerate(chosen, 1)
         ]
         for sample, content, path in sorted(pages, key=lambda page: self._photographs.distance(page[0])):
-            yield sample, content, self._photographs.read(sample), path
+            encoded = io.BytesIO()
+            paint(sample, content, self._photographs.read(sample)).save(encoded, "JPEG")
+            OutputFile(path, "picture").write(encoded.getvalue())
 
 
 def _short_stem(sample: Sample) -> str:
@@ -182,14 +178,3 @@ def draw_detections(
         for x, y, _ in keypoints[keypoints[:, 2] >= 0.5].tolist():
             pen.ellipse((x - 2, y - 2, x + 2, y + 2), fill=colour_of(label), outline="black")
     return photograph
-
-
-def draw_classes(photograph: Image.Image, predicted: np.ndarray, truth: np.ndarray, counted: np.ndarray) -> Image.Image:
-    """Side by side: the prediction, the truth, and the wrong pixels in red."""
-    pixels = np.asarray(photograph.resize(truth.shape[::-1]))
-    palette = np.array([colour_of(label) for label in range(256)], np.uint8)
-    layers = [(palette[predicted.astype(np.uint8)], counted), (palette[truth.astype(np.uint8)], counted)]
-    layers.append((np.array([255, 0, 0], np.uint8), counted & (predicted != truth)))
-    return Image.fromarray(
-        np.hstack([np.where(where[..., None], pixels // 2 + colours // 2, pixels) for colours, where in layers])
-    )

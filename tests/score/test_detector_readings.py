@@ -180,12 +180,14 @@ def test_a_batchs_rows_go_to_their_images(cli):
     assert_perfect(cli, "--head boxes", "--box-units tensor")
 
 
-@pytest.mark.parametrize("given", [None, "scale", "image-size"])
-def test_a_model_that_knows_the_image_gives_its_pixels(cli, given):
-    annotate([1], [1])
+@pytest.mark.parametrize("given, padding", [(None, 0), ("image-size", 0), ("scale", 0), ("scale", 32)])
+def test_a_model_that_knows_the_image_gives_its_pixels(cli, given, padding):
+    """One that has only the scale cannot take away the padding above the image."""
+    stretched = fastbin.Recipe(steps=[fastbin.Resize(width=64, height=64)])
+    annotate([1], [1], recipe=stretched if (given, padding) == ("scale", 0) else None)
     if given:
         write_second_inputs(Path("bins"), {"second": [given]})
-    write_outputs([[np.float32([[0, 0.9, *BOX]]), np.int32([1])]])
+    write_outputs([[np.float32([[0, 0.9, *np.add(BOX, (0, padding, 0, padding))]]), np.int32([1])]])
     assert_perfect(cli, "--head boxes", None if given else "--box-units image")
 
 

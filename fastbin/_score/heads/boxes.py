@@ -10,8 +10,7 @@ from fastbin._score.heads.head import Detections, Head, are_fractions
 from fastbin._score.heads.layouts import layout_of
 from fastbin._store.tensors import TensorFile
 
-# A model that is given one of these maps its boxes back by itself.
-_LEAD_TO_THE_IMAGE = frozenset({"image-size", "image-size-wh", "scale"})
+_IMAGE_SIZES = frozenset({"image-size", "image-size-wh"})
 _PIXEL_FLAGS = (
     "give --box-units image if the model was given each image's size or scale, and --box-units tensor if it was not"
 )
@@ -38,8 +37,10 @@ class Boxes(Head):
             return
         if are_fractions(found.boxes for batch in self.results.batches for found in self.kept(batch)):
             self.units = self.units_of_fractions()
+        elif given and given & _IMAGE_SIZES:  # Such a model maps its boxes back by itself.
+            self.units = "image"
         else:
-            self.units = "image" if given and given & _LEAD_TO_THE_IMAGE else "tensor"
+            self.units = "tensor-over-scale" if given and "scale" in given else "tensor"
 
     def units_of_fractions(self) -> str:
         raise RefusedError(

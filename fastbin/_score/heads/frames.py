@@ -21,9 +21,11 @@ class ImageFrame(NamedTuple):
     unpadded: tuple[int, int, int, int]  # Left, top, right and bottom of the image in its tensor.
 
     def in_tensor(self, boxes: np.ndarray, units: str) -> np.ndarray:
-        """Corner boxes in the tensor's pixels, from fractions or from those."""
+        """Corner boxes in the tensor's pixels."""
         if units == "tensor":
             return boxes
+        if units == "tensor-over-scale":  # The image's pixels, but with any padding or crop before the image.
+            return boxes * ((abs(self.geometry.scale_x), self.geometry.scale_y) * 2)
         if units == "unpadded-fractions":
             left, top, right, bottom = self.unpadded
             return boxes * ((right - left, bottom - top) * 2) + (left, top) * 2

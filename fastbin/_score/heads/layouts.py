@@ -89,7 +89,7 @@ class BoxLayout(NamedTuple):
                 self._expect(batch, self.outputs[0], not probabilities or found.scores.max(initial=0) <= 1.01)
                 boxes = found.boxes[found.scores > 0]
                 total += len(boxes)
-                inverted += np.count_nonzero((boxes[:, 2:] < boxes[:, :2]).any(axis=1))
+                inverted += int((boxes[:, 2:] < boxes[:, :2]).any(axis=1).sum())
         # Clipping may turn a few boxes inside out. Many such boxes are no corners.
         self._expect(batch, self.outputs[0], inverted <= total / 10)
         return total
