@@ -50,7 +50,6 @@ def run_chunks(tensors: OnDemandFolder, command: Command, folder: Path, options:
     pending = [file for name, file in tensors.numbers.items() if name not in results.kept]
     chunks = list(_chunks(tensors, folder, pending, options))
     tensors.catalog.warn()
-    _warn_of_changes(tensors, command, results)
     with explaining(tensors.job), contextlib.ExitStack() as stack:
         stack.enter_context(results.open(alone=True))
         line = _Line(tensors, command, results, lambda done: options.progress and options.progress(done, len(pending)))
@@ -69,15 +68,6 @@ def run_chunks(tensors: OnDemandFolder, command: Command, folder: Path, options:
         strangers=results.strangers(),
         clipped_share=clipped_share(line.clipping),
     )
-
-
-def _warn_of_changes(tensors: OnDemandFolder, command: Command, results: ResultWriter) -> None:
-    """No refusal, since fixing a script is how a failed run gets going again."""
-    since = results.kept_since()
-    ours = {os.path.realpath(sidecar.path) for sidecar in tensors.job.sidecars}
-    for path in command.files():
-        if os.path.getctime(path) > since and os.path.realpath(path) not in ours:
-            _log.warning("%s is newer than the results that are kept; if it would change them, add --overwrite", path)
 
 
 def _chunks(tensors: OnDemandFolder, folder: Path, pending: list[int], options: RunOptions) -> Iterator[list[int]]:
@@ -133,7 +123,7 @@ class _Line:
         self._job = replace(tensors.job, output=str(self._inputs.with_name("making")))
         self._manifest = tensors.manifest
         self.done = 0
-        self._owners = results.owners()
+        self._owners = {result: entry.name for entry in results.finished.values() for result in entry.results}
         self._running: list[str] = []
         self._failure: Exception | None = None
         self.clipping: Clipping = []
@@ -203,9 +193,9 @@ class _Line:
         folder = self._results.folder
         history = History(self._inputs)
         others = sorted(set(paths).difference(*found.values()))
-        moved = gather.move_results(found, folder, self._owners)
-        kept = gather.move_others(others, self._outputs, folder, names[0])
-        entries = [self._results.adopt(name, moved[name], kept if name == names[0] else []) for name in names]
+        moved = gather.result_paths(found, self._owners)
+        kept = gather.other_paths(others, self._outputs, folder, names[0])
+        entries = [self._results.adopt(name, moved[name], kept if name == names[0] else {}) for name in names]
         self._results.add(entries, history.tables_of(np.arange(len(history.names))))
         for each in (self._inputs, self._outputs):
             shutil.rmtree(each)

@@ -164,15 +164,6 @@ def test_the_images_content_decides_what_is_run_again(cli, runner):
     assert run("copy") == 0
 
 
-def test_a_model_that_is_newer_than_the_results_gets_a_warning(cli):
-    images("src", 1)
-    Path("m.om").touch()
-    call = ("run src out --info-file info", FLAGS, RUNNER, "_0.bin --model=m.om --info info")
-    assert cli(*call).err == cli(*call).err == ""
-    Path("m.om").write_text("another")
-    assert "m.om is newer than the results" in cli(*call).err
-
-
 def test_a_result_does_not_replace_that_of_an_earlier_chunk(cli):
     for seed, name in enumerate(("a", "b", "c.1", "c.2")):
         save(f"src/{name}.jpg", seed=seed)
