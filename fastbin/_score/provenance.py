@@ -1,6 +1,5 @@
 """Where results come from, and whether they belong together: with their inputs, and with other results."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -104,21 +103,24 @@ def _differing(then: History, old: Sequence[int], now: History, new: Sequence[in
 
 
 def _require_newer(results: Predictions, record: RecordedFolder) -> None:
-    """Another tool's results have only their times. Those from before the folder began may be of a copy of it."""
+    """Another tool's results have only their times. Those from before the folder count as of its first tensors."""
     history = record.history
-    began = None
-    with contextlib.suppress(OSError):
+    try:
         began = (record.path / HIDDEN / "lock").stat().st_mtime_ns
+    except OSError:
+        began = None
     now = history.latest()
     mtimes = history.files["mtimes"].tolist()
     older = {}
-    for batch in results.batches if began else ():
+    for batch in results.batches:
         written = results.folder.written(results.stems[batch.name], results.folder.outputs[0])
         written += 2 * _SECOND * (written % _SECOND == 0)  # An archive or a card rounds times down.
-        if began and began <= written < mtimes[now[batch.name]]:
+        if written < mtimes[now[batch.name]]:
             older[batch.name] = written
     # A tensor that was only made again is still the one that the model saw.
     seen = {name: at for at, name in enumerate(history.names) if name in older and mtimes[at] <= older[name]}
+    early = {name for name, written in older.items() if began is None or written < began}
+    seen |= {name: at for at, name in reversed(list(enumerate(history.names))) if name in early and name not in seen}
     odd = _differing(history, list(seen.values()), history, [now[name] for name in seen], True)
     stale = [name for name, differs in zip(seen, odd, strict=True) if differs]
     # A mount has no digests, and its times are those of the mounting.
