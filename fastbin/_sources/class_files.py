@@ -20,7 +20,7 @@ _KEYS = ("id2label", "names", "label2id", "class_to_idx", "classes", "labels", "
 
 def read_classes(path: str, words: Iterable[str] = ()) -> dict[int, list[str]]:
     """Each number's names, of which the first is the one to show. The classes in `words` must be among them."""
-    classes = collections.defaultdict(list)
+    classes: dict[int, list[str]] = collections.defaultdict(list)
     for number, names in proven_reading(path, words)[0].rows:
         classes[number] += names
     return dict(classes)
@@ -65,7 +65,7 @@ def _numbers(reading: ClassReading, words: list[str]) -> dict[str, list[int]]:
         own[_key(names[0])].add(number)
         for name in names:
             every[_key(name)].add(number)
-    return {word: sorted(own.get(_key(word)) or every.get(_key(word), ())) for word in words}
+    return {word: sorted(own.get(_key(word)) or every[_key(word)]) for word in words}
 
 
 def _readings(path: str) -> list[ClassReading]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from fastbin._base.errors import RefusedError
 from fastbin._sources.finding import Match, check_split, name_key, two_files
 from fastbin._sources.places import has_image_suffix
-from fastbin._sources.rows import ENTRY, LABEL_HEADING, column_number, whole_number
+from fastbin._sources.rows import ENTRY, GROUPED_NUMBER, LABEL_HEADING, column_number, whole_number
 from fastbin._sources.sample import Label
 from fastbin._sources.tables import Table, read_table
 
@@ -24,9 +24,9 @@ def column_labels(table: Table, wanted: str | None, notes: list[str], as_text: b
     for rest, text in texts.items():
         if not text:
             raise RefusedError(f"{table.where(rest)}: the label is missing", "give every image one label, or none")
-        if as_text:
-            continue
-        if boxes := _BOXES_OF_ONE_CLASS.fullmatch(text):
+        if as_text:  # Under an ASCII locale, a line holds its UTF-8 bytes.
+            texts[rest] = text.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
+        elif boxes := _BOXES_OF_ONE_CLASS.fullmatch(text):
             texts[rest] = boxes[1]
         elif _BOXES.match(text) or (wanted is None and has_image_suffix(text)):
             cause = f"{table.where(rest)}: {text[:40]!r} is not one class"
@@ -36,6 +36,10 @@ def column_labels(table: Table, wanted: str | None, notes: list[str], as_text: b
     numbers = {text: whole_number(text) for text in set(texts.values())}
     if None not in numbers.values():
         return [numbers[texts[rest]] or 0 for rest in table.rests]
+    if all(GROUPED_NUMBER.fullmatch(text) for text, number in numbers.items() if number is None):
+        odd = next(rest for rest, text in texts.items() if numbers[text] is None)
+        cause = f"{table.where(odd)}: {texts[odd]!r} may have decimals or a thousands separator"
+        raise RefusedError(cause, "write class numbers with digits only")
     if any(number is not None for number in numbers.values()):
         odd = next(rest for rest, text in texts.items() if numbers[text] is None)
         notes.append(f"{table.where(odd)}: {texts[odd]!r} is no whole number, so all labels stay text")
@@ -48,7 +52,9 @@ def _label_rule(table: Table, wanted: str | None, as_text: bool) -> Callable[[st
     first, image = table.cells(table.rests[0])
     if wanted is None:
         named = [column for column, text in enumerate(headings) if LABEL_HEADING.fullmatch(text) and column != image]
-        column = named[0] if len(named) == 1 and len(headings) == len(first) > 2 else None
+        # Empty cells at the end of a row are not counted.
+        short = len(first) < len(headings) and table.layout.separator_in(table.rests[0]) != " "
+        column = named[0] if len(named) == 1 and len(headings) > 2 and (short or len(first) == len(headings)) else None
     elif (column := column_number(wanted, headings)) in (None, image):
         there = ", ".join(filter(None, headings)) or "it has no headings"
         raise RefusedError(

@@ -20,6 +20,7 @@ _SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 _QUOTED = r'"((?:[^"]|"")*)"'
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?:[.,]0{0,2}|\.[0-9]{0,30})?(?:[eE][+]?0?[0-9])?")
+GROUPED_NUMBER = re.compile(r"[1-9][0-9]{0,2}(?:[.,\s][0-9]{3})+")  # 1.000 is one, or a thousand.
 _PLAIN_ROW = re.compile(rf"(?am)^([\w/][\w/.-]{{0,4000}}(?i:{_SUFFIX}))((?:[ \t,][\w-]{{1,200}}){{0,20}})$")
 _BLOCK_CHARACTERS = 1 << 20
 _MOST_CHARACTERS = 1 << 16
@@ -30,7 +31,7 @@ def whole_number(cell: str) -> int | None:
     if cell.isascii() and cell.isdigit() and len(cell) < 19:
         return int(cell)
     cell = unicodedata.normalize("NFKC", cell).removeprefix("'")
-    if not _NUMBER.fullmatch(cell):
+    if not _NUMBER.fullmatch(cell) or GROUPED_NUMBER.fullmatch(cell):
         return None
     number = Decimal(cell.replace(",", "."))
     return int(number) if number == int(number) else None

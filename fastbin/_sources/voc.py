@@ -44,7 +44,7 @@ def voc_images(path: str, split: str | None, images: str | None) -> tuple[Place 
     for stem, each in zip(stems, named, strict=True):
         if (other := first_with.setdefault(each.name, stem)) != stem:
             raise RefusedError(f"{path}: {other}.xml and {stem}.xml both describe {each.name}", "remove one of them")
-    return finder and finder.place, named
+    return (finder.place if finder else None), named
 
 
 def _split(folder: str, split: str) -> list[str]:
@@ -92,7 +92,7 @@ def _parsed(file: str) -> VocImage:
             pass
         raise RefusedError(f"{file}: <{key}> is {text or 'missing'}, which is no number", "correct it")
 
-    objects = []
+    objects: list[tuple[str, list[float], int]] = []
     for each in root.findall("object"):  # Not deeper: a person's <part> has a name and a box too.
         left, top, right, bottom = (number(each, f"bndbox/{key}", True) for key in ("xmin", "ymin", "xmax", "ymax"))
         name = (each.findtext("name") or "").strip()

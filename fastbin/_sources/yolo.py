@@ -155,16 +155,19 @@ def coco_table(path: str, split: str | None, images: str | None) -> dict[str, An
     )
     classes = _class_names(described, settings)
     shape = _keypoint_shape(described, settings)
+    rows = [_rows(file, len(classes) if classes else _MOST_CLASSES, shape) for file in label_files]
+    if not settings and _may_be_keypoints([values for each in rows for _, values in each]):
+        raise RefusedError(f"{path} may hold polygons or keypoints", "give its data.yaml, with kpt_shape for keypoints")
     reader = place.reader(Source("annotations", path), names)
     entries: list[dict[str, Any]] = []
     objects: list[dict[str, Any]] = []
-    for index, file in enumerate(label_files):
+    for index in range(len(names)):
         try:
             width, height = reader.decoded_size(index, "opencv")  # YOLO's tools follow the EXIF orientation.
         except ImageError as error:
             raise RefusedError(f"{reader.describe(index)}: {error.cause}", error.fix) from None
         entries.append({"id": index + 1, "file_name": names[index], "width": width, "height": height})
-        for label, values in _rows(file, len(classes) if classes else _MOST_CLASSES, shape):
+        for label, values in rows[index]:
             ids = {"id": len(objects) + 1, "image_id": index + 1, "category_id": label, "iscrowd": 0}
             objects.append(ids | _object(values, width, height, shape))
     found = classes or map(str, range(max((each["category_id"] for each in objects), default=0) + 1))
@@ -194,7 +197,7 @@ def _rows(file: str, classes: int, shape: tuple[int, int] | None) -> list[tuple[
             values = tuple(map(float, cells))
         except ValueError:
             raise RefusedError(f"{where}: {line[:60]!r} is not all numbers", _LINE) from None
-        if (label := whole_number(first)) is None or not 0 <= label < classes:
+        if (label := whole_number(first.removesuffix(".000"))) is None or not 0 <= label < classes:
             raise RefusedError(f"{where}: {first!r} is not one of the dataset's classes", "correct it, or `names`")
         if len(values) != 4 + shape[0] * shape[1] if shape else len(values) < 4 or len(values) % 2:
             fix = "follow kpt_shape" if shape else f"{_LINE}. Keypoints need a data.yaml with kpt_shape"
@@ -204,6 +207,17 @@ def _rows(file: str, classes: int, shape: tuple[int, int] | None) -> list[tuple[
             raise RefusedError(f"{where}: {line[:60]!r} has a value outside 0 to 1", _LINE)
         rows.append((label, values))
     return list(dict.fromkeys(rows))
+
+
+def _may_be_keypoints(rows: list[tuple[float, ...]]) -> bool:
+    """Whether each line can be read as a box and equally many points in it. A point at 0, 0 is not labelled."""
+    if len(set(map(len, rows))) != 1 or len(rows[0]) == 4:
+        return False
+    axes = [(row[axis], row[2 + axis] / 2, row[4 + axis :: 2]) for row in rows for axis in (0, 1)]
+    return all(
+        half - _SLACK <= centre <= 1 + _SLACK - half and all(not x or abs(x - centre) <= half + _SLACK for x in points)
+        for centre, half, points in axes
+    )
 
 
 def _object(values: tuple[float, ...], width: int, height: int, shape: tuple[int, int] | None) -> dict[str, Any]:

@@ -67,6 +67,10 @@ def test_yolo_keypoints_on_a_turned_photograph(here):
     write("data.yaml", "val: images\nkpt_shape: [2, 3]\nnames:\n  0: person\n")
     wanted = [(1, 0, [0, 0, 32, 64], [8, 32, 2, 0, 0, 0], 1)]
     assert objects(coco_table("data.yaml"), "bbox", "keypoints", "num_keypoints") == wanted
+    Path("data.yaml").unlink()
+    write("labels/a.txt", "0 0.5 0.5 0.8 0.8 0.25 0.5 0 0\n")
+    with pytest.raises(fastbin.RefusedError, match="polygons or keypoints"):
+        coco_table("labels")
 
 
 @pytest.mark.parametrize(

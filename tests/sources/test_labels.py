@@ -39,6 +39,7 @@ def test_labels_are_joined_by_name(tree, content):
         ("n02/1.jpg 1\nn02/2.jpg 2\n", "no label for 1 image(s), such as n07/1.jpg"),
         ("n02/1.jpg 1\n2.jpg 2\nn07/1.jpg 3\n2.jpg 4\n", "lines 2 and 4: n02/2.jpg has two labels"),
         ("train/n02/1.jpg 1\ntrain/n02/2.jpg 2\ntrain/n07/1.jpg 3\n", "train/n02/1.jpg is of another split"),
+        ("n02/1.jpg;1\nn02/2.jpg;1.000\nn07/1.jpg;3\n", "line 2: '1.000' may have decimals or a thousands"),
         ("x.jpg 1\n", "names an image of the source"),
     ],
 )

@@ -27,6 +27,8 @@ def two(here):
         ("\tfilename\ty\n7\ta.jpg\t3\n5\tb.JPEG\t4\n", [3, 4]),
         ("label,filename\n0,a.jpg\n1,b.JPEG\n", [0, 1]),
         ("id;file;width;class\n9;a.jpg;50;3\n8;b.JPEG;50;4\n", [3, 4]),
+        ("filename,fold,label\na.jpg,1,\nb.JPEG,2,\n", [None, None]),
+        ("filename,label,note\na.jpg,3,\nb.JPEG,4,blurred\n", [3, 4]),
         ("3 a.jpg\n4 b.JPEG\n", [3, 4]),
         ("a.jpg,3\nb.JPEG 4\n", [3, 4]),
         ('"3,a.jpg"\n"4,b.JPEG"\n', [3, 4]),
