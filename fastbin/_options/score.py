@@ -70,6 +70,7 @@ class ResultOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(ResultOptions):
     dtype: str | Sequence[str] | None = option(DTYPE, "of .bin results that have no record; A,B for two outputs")
+    same_model: bool = option(SWITCH, "two folders are of one model, though their commands differ", default=False)
 
 
 @dataclass(frozen=True, kw_only=True)

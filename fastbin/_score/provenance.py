@@ -23,7 +23,7 @@ def origin_of(results: Predictions) -> MetricTable:
     model = {"path": str(results.options.onnx)} if results.options.onnx else None
     tensors = tensors_of(results)
     return {
-        "model": record.runner | dict(getattr(record, "runtime", {})) if record else model,
+        "model": record.model() if record else model,
         "recipe": stored.to_table(tensors.recipe) if tensors else None,
     }
 
@@ -39,16 +39,23 @@ def recipe_differences(old: RecordedFolder, new: RecordedFolder) -> list[str]:
 
 
 def require_one_model(first: Predictions, second: Predictions) -> None:
+    """Another tool's results have no record that could show a difference."""
     ours = first.folder.record
     theirs = second.folder.record
-    if (
-        ours
-        and theirs
-        and (keys := [key for key in ours.runner | theirs.runner if ours.runner.get(key) != theirs.runner.get(key)])
-    ):
+    if not ours or not theirs:
+        return
+    both = f"{first.folder.path} and {second.folder.path}"
+    same = ours.same_model(theirs)
+    keys = [key for key in ours.runner | theirs.runner if ours.runner.get(key) != theirs.runner.get(key)]
+    if same is False:
+        what = f"the {keys[0]}" if keys else "a file that their command names"
         raise RefusedError(
-            f"{first.folder.path} and {second.folder.path} are not results of one model: the {keys[0]} differs",
-            "run one model on both, with --overwrite",
+            f"{both} are not results of one model: {what} differs", "run one model on both, with --overwrite"
+        )
+    if same is None and keys and not getattr(first.options, "same_model", False):
+        raise RefusedError(
+            f"{both} may be results of two models: the {keys[0]} differs",
+            "run one model on both, with --overwrite, or add --same-model if it was one",
         )
 
 

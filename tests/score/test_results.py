@@ -201,6 +201,15 @@ def test_query_and_gallery_are_of_one_model(cli, here):
     fails(cli("score reid q_out g_out"), 2, "not results of one model")
 
 
+def test_commands_that_differ_in_a_flag_need_the_users_word(cli, here):
+    for folder, camera in (("q", 1), ("g", 2)):
+        grey(f"{folder}/0001_c00{camera}_0.png", 1)
+        command = ["sh", "-c", f"cp {{inputs}}/* {{outputs}} # --device {camera}"]
+        assert fastbin.run(folder, f"{folder}_out", RECIPE, command=command).ok
+    fails(cli("score reid q_out g_out"), 2, "may be results of two models", "--same-model")
+    assert report_of(cli("score reid q_out g_out --same-model --dtype float32 --json"))["map"] == 1
+
+
 @pytest.mark.parametrize(
     "options, words",
     [
