@@ -61,7 +61,7 @@ class ResultOptions(Options):
     batch_size: int | None = option(COUNT, "with --labels: images per numbered result file")
     output: int | None = option(INTEGER, "which of the model's outputs, as numbered in the file names")
     partial: bool = option(SWITCH, "leave out the inputs and listed names that have no result", default=False)
-    allow_zeros: bool = option(SWITCH, "believe results without a record that hold only zeros", default=False)
+    allow_zeros: bool = option(SWITCH, "accept another program's scores or features that are all zero", default=False)
     workers: int | None = option(COUNT, "threads (default: the CPUs, up to 8)", "-j", "--workers")
     overwrite: bool = option(SWITCH, "replace output files that are not fastbin's", default=False)
     progress: Progress | None = option(CALLBACK)

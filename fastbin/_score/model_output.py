@@ -170,7 +170,7 @@ class ModelOutput:
 
     def refuse_zeros(self, batch: TensorFile, slot: int) -> None:
         results = self.results
-        if not (results.options.allow_zeros or results.folder.has_digest(results.stems[batch.name], self.number)):
+        if not (results.options.allow_zeros or results.folder.is_verified(results.stems[batch.name], self.number)):
             raise FastbinError(
                 f"{self.path(batch)} holds only zeros for {batch.samples[slot].name}, as a power cut leaves a file",
                 f"{_AGAIN}, or add --allow-zeros if the model gave those",

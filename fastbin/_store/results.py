@@ -82,9 +82,9 @@ class ResultFolder:
         """When, in nanoseconds."""
         return self.file(stem, output).stat().st_mtime_ns
 
-    def has_digest(self, stem: str, output: int) -> bool:
-        """Whether `read` would notice any damage."""
-        return stem in self._entries and self.names[stem][output] in self._entries[stem].digests
+    def is_verified(self, stem: str, output: int) -> bool:
+        """Whether it went from the model to its digest in memory. A command may have left its file damaged."""
+        return stem in self._entries and self.names[stem][output] in self._entries[stem].arrays
 
     def state(self, specs: Sequence[TensorSpec], model: object) -> None:
         """Describes results that have no record of their outputs. Some tools count those from 1."""

@@ -123,6 +123,14 @@ def test_zeroed_results_are_not_scored(cli, flags):
     assert report_of(cli("score top-k out --labels labels.txt --allow-zeros --json", flags))["top1"] == 1 / 11
 
 
+def test_zeros_that_a_command_left_are_not_scored(cli):
+    converted(NAMES, labels=LABELS)
+    write_all("made", SCORES * (np.arange(11) != 7)[:, None])
+    fastbin.run("bins_images/list.txt", "out", RECIPE, command=["sh", "-c", "cp made/* {outputs}"])
+    result = cli("score top-k out")
+    assert result.code and "im7_0.bin" in result.err
+
+
 def first(outputs, sample):
     return outputs[0]
 
