@@ -7,7 +7,7 @@ from bench.harness import FASTBIN, OUT, Program, table
 
 _BUDGET_MB = 500
 _SMALL = ("--preset", "bit", "--size", "8")
-_TILES = 'version = 2\n[[steps]]\nop = "tiles"\nwidth = 32\nheight = 32\nstride = 16\n'
+_TILES = 'version = 2\n[[steps]]\nop = "tiles"\nwidth = 256\nheight = 256\nstride = 128\n'
 
 
 def _picture(path, size):
@@ -53,14 +53,14 @@ def _tiles(place, images):
     for number in range(images):
         os.link(picture, place / f"src/{number}.png")
     (place / "tiles.toml").write_text(_TILES)
-    return [place / "src", "--recipe", place / "tiles.toml", "--limit", "1", "--dry-run"]
+    return [place / "src", "--recipe", place / "tiles.toml", "--dry-run"]
 
 
 _JOBS = {
     "Joining labels to {:,} folders": (_labels, 600),
     "{:,} Parquet rows in groups of 100": (_small_groups, 5000),
-    "One row group with the same image in {:,} rows": (_repeated_image, 500),
-    "Listing {:,} images of 62,001 tiles each, with `--limit 1`": (_tiles, 100),
+    "One row group with the same image in {:,} rows": (_repeated_image, 400),
+    "Listing {:,} images of 4000x4000 in tiles of 256 every 128": (_tiles, 100),
 }
 
 
