@@ -53,7 +53,7 @@ def _tiles(place, images):
     for number in range(images):
         os.link(picture, place / f"src/{number}.png")
     (place / "tiles.toml").write_text(_TILES)
-    return [place / "src", "--recipe", place / "tiles.toml", "--dry-run"]
+    return [place / "src", "--recipe", place / "tiles.toml", "--limit", "1", "--dry-run"]
 
 
 _JOBS = {
