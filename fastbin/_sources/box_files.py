@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from fastbin._base.errors import RefusedError
@@ -33,7 +34,7 @@ class ImageEntry(NamedTuple):
 class BoxFile(NamedTuple):
     boxes: list[BoxEntry]
     images: list[ImageEntry] | None = None  # A detector's results list none.
-    categories: tuple[tuple[int | str, str], ...] = ()  # Ids and names.
+    categories: Mapping[int | str, dict[str, Any]] = MappingProxyType({})  # By id.
 
 
 class _Fault(str):
@@ -62,7 +63,7 @@ def _box_file(path: str, table: Any, with_boxes: bool) -> BoxFile:
         return BoxFile([box._replace(score=1) if box.score is None else box for box in _checked(path, table)])
     try:
         images = [_image(number, each) for number, each in enumerate(table["images"])]
-        categories = tuple((key_of(each["id"]), str(each.get("name"))) for each in table.get("categories") or ())
+        categories = {key_of(each["id"]): each for each in table.get("categories") or ()}
         entries = list(table.get("annotations") or ()) if with_boxes else []
     except (LookupError, TypeError, AttributeError):
         raise RefusedError(

@@ -154,8 +154,8 @@ def _chosen(file: BoxFile, path: str, posed: bool, options: dict) -> list[BoxEnt
         present = {entry.category for entry in boxes}
         categories = set()
         for word in options["box_category"]:
-            named = {key for key, name in file.categories if name == word} or {key_of(word)}
-            if not named & present.union(key for key, _ in file.categories):
+            named = {key for key, each in file.categories.items() if each.get("name") == word} or {key_of(word)}
+            if not named & present.union(file.categories):
                 some = ", ".join(map(str, sorted(present, key=str)[:8]))
                 raise RefusedError(f"{path} has no category {word}", f"give --box-category an id, such as {some}")
             categories |= named
