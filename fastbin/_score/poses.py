@@ -50,7 +50,7 @@ class PoseScorer:
         size = fixed_size(record.recipe.steps)
         if not size or is_tiled(record.recipe) or function_of(record.recipe):
             raise RefusedError(
-                f"{record.path} was made with tiles, a function or no fixed size, so heatmaps do not lead back to images",
+                f"{record.path} has tiles, a function or no fixed size, so its heatmaps do not lead back to images",
                 "convert with a recipe such as --preset hrnet",
             )
         self._results = results
@@ -120,7 +120,7 @@ class PoseScorer:
         chosen = manifest.limit or source.options.keys() & {"include", "sample"}
         if not chosen and Path(source.path).name == self._truth.path.name and self._truth.form == "coco":
             known = {image["id"] for image in self._images.values()}
-            return {f"\0{image['id']}": image for image in self._truth.images if image["id"] not in known}
+            return {f"image {image['id']}": image for image in self._truth.images if image["id"] not in known}
         moved = self._metric.images
         names = open_source(source.found_again(moved and str(moved))).names
         if manifest.limit and manifest.limit <= self._results.images:
