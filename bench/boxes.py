@@ -8,7 +8,7 @@ from PIL import Image
 
 from bench.harness import CPUS, FASTBIN, OUT, Program, table
 
-_IMAGES = 800
+_IMAGES = 1800
 _CHECKED = 12
 _PERSONS_PER_IMAGE = 2.7  # As in COCO's validation images that have any.
 
