@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import logging
-import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from fastbin._score.drawing import ImagesToDraw
 from fastbin._score.heads.head import Detections
 from fastbin._score.heatmaps import Heatmaps, peaks, with_mirrored
 from fastbin._score.metrics import MetricTable
-from fastbin._score.opening import open_predictions, require_one_model
+from fastbin._score.mirrored import open_mirrored
 from fastbin._score.postprocess import Postprocessor
 from fastbin._score.predictions import Predictions
 from fastbin._score.skeleton import COCO_SIGMAS, VISIBLE, draw_poses, mirror_partners, oks, stated
@@ -27,7 +26,6 @@ from fastbin._sources.box_files import key_of
 from fastbin._sources.sample import Sample
 from fastbin._steps.geometry import fixed_size
 from fastbin._steps.step import Geometry
-from fastbin._store.results import ResultFolder
 from fastbin._store.tensors import TensorFile
 
 _WANTED = "heatmaps of shape ({0}, height, width), or ({0}, 3) with x and y in the tensor's pixels and a score"
@@ -73,7 +71,8 @@ class PoseScorer:
         self._add_pass(results)
         if metric.mirrored:
             self._partners = mirror_partners(truth.path, truth.keypoints, metric.flip_pairs)
-            self._add_pass(self._open_mirrored())
+            mirrored, self._mirrors = open_mirrored(results, Path(metric.mirrored), metric.mirrored_inputs)
+            self._add_pass(mirrored)
         self._to_draw = ImagesToDraw(metric.draw, results, metric.images) if metric.draw else None
 
     def _geometry(self, sample: Sample) -> Geometry:
@@ -130,36 +129,6 @@ class PoseScorer:
             with contextlib.suppress(RefusedError):  # An image with no annotation and no box changes nothing.
                 images[name] = self._truth.image_of(Sample(name))
         return images
-
-    def _open_mirrored(self) -> Predictions:
-        """Results with no record of their own and no --mirrored-inputs are named like the plain ones."""
-        results = self._results
-        path = Path(self._metric.mirrored)
-        inputs = self._metric.mirrored_inputs
-        recorded = inputs or ResultFolder(path).inputs
-        if path.samefile(results.folder.path):
-            raise RefusedError(f"{path} is given twice", "give --mirrored the results of the mirrored tensors")
-        mirrored = open_predictions(
-            path, inputs and Path(inputs) if recorded else self._record.path, None, results.options
-        )
-        require_one_model(results, mirrored)
-        theirs = {Path(batch.name).stem: batch for batch in mirrored.batches}
-        self._mirrors = {}
-        for batch in results.batches:
-            other = theirs.get(Path(batch.name).stem)
-            if not other or [one.name for one in other.samples] != [one.name for one in batch.samples]:
-                raise RefusedError(
-                    f"{path} has no result for the boxes of {batch.name}",
-                    "convert the mirrored tensors with the same source, boxes, names and batch size, and run all",
-                )
-            self._mirrors[batch.name] = other
-        sample = results.samples[0]
-        if recorded and not _are_mirrored(self._geometry(sample), mirrored.inputs.geometry(sample)):
-            raise RefusedError(
-                f"the tensors of {mirrored.inputs.origin} are not the mirror images of those of {self._record.path}",
-                "convert them with --preset hrnet-mirrored, or with a flip step added to the same recipe",
-            )
-        return mirrored
 
     def _add_pass(self, results: Predictions) -> None:
         if self._metric.postprocess:
@@ -263,10 +232,3 @@ class PoseScorer:
 
 def _is_posed(one: CocoEntry) -> bool:
     return bool(one.get("num_keypoints")) and not one["iscrowd"]
-
-
-def _are_mirrored(plain: Geometry, other: Geometry | None) -> bool:
-    wanted = (*plain.size, -plain.scale_x, plain.scale_y, plain.width - plain.offset_x, plain.offset_y)
-    return other is not None and all(
-        math.isclose(a, b, abs_tol=1e-6) for a, b in zip(wanted, vars(other).values(), strict=True)
-    )

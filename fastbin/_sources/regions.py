@@ -108,10 +108,7 @@ def _region_size(sample: Sample) -> Size | None:
 
 def as_samples(images: Reader, recipe: Recipe) -> Reader:
     """What the recipe makes one tensor each of. For tiles, it reads every image's header."""
-    options = images.source.options
-    kind, wanted = region_option(options)
-    if "masks_of" in options and region_option(options["masks_of"]["images"]["options"])[0] is not Region:
-        raise RefusedError("--masks goes with whole images and tiles", "leave out either it or --boxes")
+    kind, wanted = region_option(images.source.options)
     if isinstance(images, RegionReader) or (kind is Region and not is_tiled(recipe)):
         return images
     sizes = _sizes(images, recipe.decoder) if is_tiled(recipe) else None

@@ -140,7 +140,7 @@ def test_a_mirrored_pass_is_turned_back_swapped_shifted_and_averaged(cli, names,
     maps, poses = zip(*answers(dataset(names=names)), strict=True)
     partners = [16 - at for at in PARTNERS[::-1]] if names[:1] == ["right_ankle"] else PARTNERS
     partners = [16, *range(1, 16), 0] if flags else partners
-    error = np.random.default_rng(0).random(np.shape(maps), np.float32)
+    error = 4 * np.random.default_rng(0).random(np.shape(maps), np.float32)
     error[..., 0] = error[..., 1]
     convert()
     convert("mirrored_bins", "hrnet-mirrored")
@@ -152,6 +152,20 @@ def test_a_mirrored_pass_is_turned_back_swapped_shifted_and_averaged(cli, names,
         assert json.loads(result.out)["keypoints"] == by_pycocotools([poses[0], *poses[2:]])
     result = cli(f"{SCORE} --mirrored mirrored --mirrored-inputs bins")
     assert result.code == 2 and "not the mirror images" in result.err
+
+
+def test_both_passes_can_come_from_run(case):
+    def model(batch):
+        """A model that treats left and right alike: each heatmap is the red plane, made smaller."""
+        return batch[:, :1].reshape(-1, 1, 64, 4, 48, 4).mean(axis=(3, 5)).repeat(17, axis=1)
+
+    for folder, preset in (("plain", "hrnet"), ("mirrored", "hrnet-mirrored")):
+        assert fastbin.run("a.json", folder, preset, model=model, boxes="keypoints").run == 15
+    table = fastbin.score("keypoints", "plain", annotations="a.json", mirrored="mirrored")
+    assert (table["mirrored"], table["boxes"], table["part"]) == (True, 15, None)
+    fastbin.run("a.json", "other", "hrnet-mirrored", model=model, boxes="found.json")
+    with pytest.raises(fastbin.RefusedError, match="has no result for the boxes of"):
+        fastbin.score("keypoints", "plain", annotations="a.json", mirrored="other")
 
 
 def test_peaks_at_the_rim_do_not_move_and_a_map_with_no_peak_gives_the_corner():
