@@ -6,6 +6,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from fastbin import Arithmetic, Cast, Crop, Flip, Grey, Normalize, Pad, Recipe, RefusedError, Resize, Tiles, Warp
+from fastbin._steps.box_warp import BoxWarp
 from fastbin._steps.resize import RESAMPLERS
 
 sides = st.one_of(st.integers(1, 12), st.integers(13, 150), st.sampled_from([16, 31, 32, 33, 64, 224]))
@@ -159,7 +160,8 @@ def second_recipes(draw, tiled=False):
     grey, floats = draw(st.sampled_from([False, False, True])), draw(st.booleans())
     each = (lambda numbers: numbers) if grey else triples
     on_bytes = geometry_steps(RESAMPLERS, st.one_of(st.just(0), each(st.integers(0, 255))))
-    steps = draw(st.lists(on_bytes, max_size=2))
+    box_warps = st.builds(BoxWarp, width=sides, height=sides, enlarge=st.floats(0.5, 2), fill=each(st.integers(0, 255)))
+    steps = draw(st.one_of(*[st.lists(on_bytes, max_size=2)] * 3, st.lists(box_warps, min_size=1, max_size=1)))
     if grey:
         weighted = st.builds(Grey, method=st.just("weighted"), weights=triples(st.floats(0.1, 130)))
         steps.append(draw(st.one_of(greys, weighted) if floats else greys))

@@ -59,8 +59,8 @@ class _SharedImage:
     due: int  # The samples that no load has asked for yet.
     ready: threading.Event = field(default_factory=threading.Event)
     cutter: _Cutter | None = None  # It stays None if decoding fails.
-    stamps: np.ndarray | None = None
-    digests: np.ndarray | None = None
+    stamps: np.ndarray = field(init=False)
+    digests: np.ndarray = field(init=False)
 
 
 @dataclass(kw_only=True)
@@ -128,8 +128,8 @@ class RegionLoader(Loader):
         one = _ImageLoad([image], 0, load.consume, {}, outer=load, runs=runs, shared=None)
         self._cut(one, samples, shared.cutter)
         self._flush(one)
-        load.stamps.append(np.repeat(shared.stamps, len(samples), axis=0))  # type: ignore[arg-type]
-        load.digests.append(np.repeat(shared.digests, len(samples)))  # type: ignore[arg-type]
+        load.stamps.append(np.repeat(shared.stamps, len(samples), axis=0))
+        load.digests.append(np.repeat(shared.digests, len(samples)))
 
     def _forget_old(self) -> None:
         """A shard, or a run that resumes, never asks for some samples."""

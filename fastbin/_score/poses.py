@@ -201,7 +201,7 @@ class PoseScorer:
         return total
 
     def measure(self) -> MetricTable:
-        by_image = collections.defaultdict(list)
+        by_image = collections.defaultdict[str, list[_Pose]](list)
         for batch, poses in self._results.map(self._poses):
             for sample, pose in zip(batch.samples, poses, strict=True):
                 by_image[sample.image] += [pose] * (pose.category >= 0)

@@ -53,7 +53,7 @@ def mirror_partners(path: Path, count: int, pairs: Sequence[tuple[int, int]] | N
 def draw_poses(photograph: Image.Image, poses: np.ndarray, truth: np.ndarray, limbs: list[Any]) -> Image.Image:
     """Annotated poses in thin white, and each found one in a colour of its own. Limbs count keypoints from 1."""
     pen = ImageDraw.Draw(photograph)
-    layers = [(pose, 0.0, (255, 255, 255), 1) for pose in truth]
+    layers: list[Any] = [(pose, 0.0, (255, 255, 255), 1) for pose in truth]
     layers += [(pose, VISIBLE, colour_of(number), 2) for number, pose in enumerate(poses, 1)]
     for pose, least, colour, width in layers:
         points = {number: (x, y) for number, (x, y, value) in enumerate(pose.tolist(), 1) if value > least}

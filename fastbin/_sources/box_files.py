@@ -84,7 +84,7 @@ def key_of(value: Any) -> int | str:
 
 
 def _image(number: int, table: dict[str, Any]) -> ImageEntry:
-    sides = table.get("width"), table.get("height")
+    sides: Any = table.get("width"), table.get("height")
     known = all(type(side) in (int, float) and 0 < side < _FARTHEST for side in sides)
     size = (int(table["width"]), int(table["height"])) if known else (0, 0)
     return ImageEntry(key_of(table.get("id", f"no id {number}")), str(table.get("file_name") or ""), size)

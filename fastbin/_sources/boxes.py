@@ -128,16 +128,19 @@ def _by_name(images: Reader, file: BoxFile, path: str) -> _Targets:
     for place, name in enumerate(images.names):
         base = name.rpartition("/")[2]
         stem = base.rpartition(".")[0] or base
-        for key in (name, base, stem, _COCO_PREFIX.sub("", stem)):
-            places[key_of(key)].add(place)
+        for spelling in (name, base, stem, _COCO_PREFIX.sub("", stem)):
+            places[key_of(spelling)].add(place)
     listed = {image.key: image for image in file.images or ()}
-    targets = {}
+    targets: _Targets = {}
     for key in dict.fromkeys(entry.image for entry in file.boxes):
-        name = listed[key].name.replace("\\", "/") if key in listed else None if listed else key
-        found = sorted(places.get(name) or places.get(str(name).rpartition("/")[2]) or ()) if name is not None else []
+        if listed and key not in listed:
+            continue
+        given = listed[key].name if listed else key
+        slashed = str(given).replace("\\", "/")
+        found = sorted(places.get(key_of(slashed)) or places.get(slashed.rpartition("/")[2]) or ())
         if len(found) > 1:
             raise RefusedError(
-                f"{path}: the image {name!r} may be {images.describe(found[0])} or {images.describe(found[1])}",
+                f"{path}: the image {given!r} may be {images.describe(found[0])} or {images.describe(found[1])}",
                 "give only one of their folders as the source, or the annotation file that has these ids",
             )
         if found:

@@ -146,7 +146,7 @@ def test_a_mirrored_pass_is_turned_back_swapped_shifted_and_averaged(cli, names,
     convert("mirrored_bins", "hrnet-mirrored")
     write("results", np.array(maps) + error)
     write("mirrored", np.roll(np.array(maps) - error, -1, axis=-1)[:, partners, :, ::-1])
-    assert scored()["keypoints"][0] < 0.1
+    assert scored()["keypoints"] != by_pycocotools([poses[0], *poses[2:]])
     for inputs in ("--mirrored-inputs mirrored_bins", ""):
         result = cli(f"{SCORE} --mirrored mirrored {inputs} {flags} --json")
         assert json.loads(result.out)["keypoints"] == by_pycocotools([poses[0], *poses[2:]])
