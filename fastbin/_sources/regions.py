@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,10 +24,12 @@ from fastbin._steps.spec import Size
 from fastbin._steps.step import whole
 from fastbin._steps.tiles import TILE_FIELDS
 from fastbin._system.machine import usable_memory
+from fastbin._system.memory import memory_budget
 from fastbin._system.threads import map_pieces
 
 _IMAGES_PER_THREAD = 256
 _BYTES_PER_SAMPLE = 1500  # The peak of a job that resumes: names, file names, the plan and the journal.
+_LEAST_ROOM = 75_000_000  # About what the process needs with no samples at all.
 
 
 def sampling_of(source: Source, recipe: Recipe) -> Sampling:
@@ -136,9 +139,9 @@ def as_samples(images: Reader, recipe: Recipe) -> Reader:
         raise RefusedError(f"no image of {images.source.path} has such a box", "check the flags that choose them")
     if total > most:
         raise RefusedError(
-            f"{images.source.path} gives {total:,} {'tiles' if sizes else 'boxes'}, and this machine's memory can "
-            f"list about {most:,}",
-            f"take a part at a time with --include or --sample{', or use larger tiles or strides' if sizes else ''}",
+            f"{images.source.path} gives {total:,} {'tiles' if sizes else 'boxes'}, and the memory that "
+            f"fastbin may use can list about {most:,}",
+            "take a part at a time with --include or --sample, or allow more memory (FASTBIN_MEMORY_MB, ulimit -v)",
         )
     if sizes:
         numbers = [f"#{tile}" for tile in range(max(counts))]
@@ -156,6 +159,8 @@ def _most_samples() -> int:
     import resource
 
     room = usable_memory()
+    if os.environ.get("FASTBIN_MEMORY_MB"):
+        room = min(room, max(memory_budget().total, _LEAST_ROOM))
     if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         room = min(room, limit - mapped)

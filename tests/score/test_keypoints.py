@@ -1,5 +1,6 @@
 """Top-down pose from heatmaps, against pycocotools."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -62,12 +63,13 @@ def answers(found):
 
 
 def by_pycocotools(poses, images=None):
-    truth = COCO("a.json")
-    evaluation = COCOeval(truth, truth.loadRes(poses), "keypoints")
-    evaluation.params.imgIds = images or evaluation.params.imgIds
-    evaluation.evaluate()
-    evaluation.accumulate()
-    evaluation.summarize()
+    with contextlib.redirect_stdout(None):
+        truth = COCO("a.json")
+        evaluation = COCOeval(truth, truth.loadRes(poses), "keypoints")
+        evaluation.params.imgIds = images or evaluation.params.imgIds
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
     return pytest.approx(evaluation.stats.tolist(), abs=1e-6)
 
 

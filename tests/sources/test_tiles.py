@@ -10,7 +10,7 @@ from PIL import Image
 import fastbin
 from fastbin import Cast, Recipe, Resize, Tiles
 from fastbin._loading import loader
-from tests.support import finish, identities, images, noise, save, start, tensors
+from tests.support import ENVIRONMENT, finish, identities, images, noise, save, start, tensors
 
 TILES = Tiles(width=32, height=24, stride=20, fill=7)
 PLAIN = Recipe(steps=[TILES], layout="hwc", dtype="uint8")
@@ -124,3 +124,11 @@ def test_a_listing_that_cannot_fit_is_refused_before_it_is_made_and_a_part_of_it
     with pytest.raises(fastbin.RefusedError, match=r"gives 300 tiles.*about 100.*--include"):
         fastbin.convert("in", "out", recipe, limit=1, dry_run=True)
     assert fastbin.convert("in", "out", recipe, include="001.jpg").converted == 100
+
+
+def test_a_listing_stays_within_the_stated_budget(here):
+    images("in", 2, (300, 300))
+    Path("r.toml").write_text(fastbin.dump_recipe(Recipe(steps=[Tiles(width=1, height=1)])))
+    environment = ENVIRONMENT | {"FASTBIN_MEMORY_MB": "150"}
+    code, _, err = finish(start("convert", "in", "out", "--recipe", "r.toml", "--dry-run", environment=environment))
+    assert code == 2 and "180,000 tiles" in err and "about 100,000" in err
