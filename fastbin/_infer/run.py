@@ -71,6 +71,8 @@ def _check_choices(options: RunOptions) -> None:
             f"give either --onnx MODEL.onnx, --om MODEL.om or, after all flags, a command such as: {COMMAND_EXAMPLE}"
         )
     if not options.command:
+        if options.same_model or options.chunks_on_disk:
+            raise RefusedError("--same-model and --chunks-on-disk go with a command", "leave them out")
         return
     options.refuse_unused("a command")
     if options.constant:

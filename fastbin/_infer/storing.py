@@ -45,13 +45,14 @@ def run_model(
     identity = runner.identity | {"list of constants": dict(options.constant or {})}
     if feeds.geometry:
         identity["list of geometry inputs"] = {feed.spec.name: feed.kind for feed in feeds.geometry}
-    record = ResultRecord(identity, runner.outputs)
+    record = ResultRecord(identity, runner.outputs, runtime={"name": str(runner), **runner.runtime})
+    reads = [] if callable(runner.model) else [runner.model]
     fingerprints = feeds.fingerprints()
     overwrite = options.overwrite
-    writer = ResultWriter(folder, record, inputs, fingerprints, overwrite)
+    writer = ResultWriter(folder, record, inputs, fingerprints, overwrite, reads)
     if not overwrite and _cannot_be_kept(runner, feeds, folder):
         overwrite = True
-        writer = ResultWriter(folder, record, inputs, fingerprints, overwrite)
+        writer = ResultWriter(folder, record, inputs, fingerprints, overwrite, reads)
     pending = [place for place, name in enumerate(feeds.names) if name not in writer.kept]
     _refuse_too_large(runner, feeds, pending, folder, overwrite)
     given = inputs_given(feeds, pending, None if overwrite else folder)

@@ -107,6 +107,10 @@ class ModelOptions(RunnerOptions):
     pad_to_model: bool = option(SWITCH, "pad the tensors to the model's fixed height and width", default=False)
     command: Sequence[Any] | None = option(ValueKind(_check_command))
     max_disk: int | None = option(SIZE, "for a command's tensors (default: 4G, or half of what is free)")
+    same_model: bool = option(
+        SWITCH, "keep the results although a file that the command names has changed", default=False
+    )
+    chunks_on_disk: bool = option(SWITCH, "keep a command's tensors in RESULTS, not in shared memory", default=False)
     model_batch: int | None = option(COUNT, "the model's batch, if it joins several files to fill one")
 
 

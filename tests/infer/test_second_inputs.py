@@ -80,7 +80,7 @@ def test_the_unpadded_part_is_where_a_white_image_lands(steps):
 def test_a_box_warp_shows_the_image_around_the_box():
     steps = [BoxWarp(width=20, height=20, enlarge=2)]
     # The view is 20 pixels wide, from -4 across and from 15 down.
-    assert unpadded_part(Sample("a", None, (47, 29), BoxRegion(0, 1, 20, 10, 10)), steps) == (4, 0, 20, 14)
+    assert unpadded_part(Sample("a", None, (47, 29), BoxRegion(0, 1, 20, 10, 10, score=1)), steps) == (4, 0, 20, 14)
 
 
 def test_a_recipes_own_padding_is_continued():
