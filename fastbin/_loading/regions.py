@@ -19,7 +19,7 @@ from fastbin._sources.sample import Region, Sample
 from fastbin._steps.box_warp import BoxWarp, box_warp_of
 from fastbin._system.machine import usable_cpus
 
-_WAITING_PIXELS = 1 << 20  # The samples of a group are handed over once they keep so many pixels in memory.
+_WAITING_PIXELS = 1 << 18  # Samples are handed over once they hold so many, while those are still in the cache.
 _SHARED_PER_CPU = 8
 _Run = tuple[int, list[tuple[int, int]]]  # An image, with the position and the index of each of its wanted samples.
 
