@@ -1,6 +1,7 @@
 """From a detector's results to each image's detections, which are counted, listed and drawn."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from fastbin._base.checks import PathLike
 from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._score.annotations import Annotations, CocoEntry
 from fastbin._score.detector_options import DetectorMetric
@@ -18,6 +20,7 @@ from fastbin._score.heads.function import FunctionHead
 from fastbin._score.heads.head import Detections
 from fastbin._score.heads.masks import decoded
 from fastbin._score.heads.nms import iou_table
+from fastbin._score.inputs import stem_of
 from fastbin._score.metrics import MetricTable
 from fastbin._score.numbering import Numberings
 from fastbin._score.predictions import Predictions
@@ -39,7 +42,7 @@ class DetectionReader:
         self._count = 0
         self._listing = OutputFile(Path(metric.detections), "detections") if metric.detections else None
         if self._listing:
-            self._listing.check(results.options.overwrite, [metric.annotations, *results.input_files()])
+            self._listing.check(results.options.overwrite, itertools.chain(results.input_files(), self._own_inputs()))
         record = results.inputs.record
         self.truth = truth = Annotations(Path(metric.annotations), record.manifest.source if record else None)
         if results.images < len(truth):
@@ -54,6 +57,17 @@ class DetectionReader:
             labels = (each.tolist() for batch in results.batches for each in head.labels(batch))
             self._numbering = readings.for_labels(labels, head.numberings)
         self._to_draw = ImagesToDraw(metric.draw, results, metric.images) if metric.draw else None
+
+    def _own_inputs(self) -> Iterator[PathLike | None]:
+        yield (annotations := Path(self._metric.annotations))
+        yield getattr(getattr(self._metric.postprocess, "__code__", None), "co_filename", None)
+        if record := self._results.inputs.record:
+            folder = self._metric.images or record.manifest.source.images
+            yield from (Path(folder, sample.image) for sample in self._results.samples)
+        # A dataset's label files may lie anywhere, and each is named as its image.
+        listing = Path(self._metric.detections or "").resolve()
+        if annotations.suffix.lower() != ".json" and listing.suffix.lower() in (".txt", ".xml"):
+            yield from (listing for sample in self._results.samples if stem_of(sample.image) == listing.stem)
 
     def run(self, count: Callable[[CocoEntry, Detections], None], finish: Callable[[], MetricTable]) -> MetricTable:
         """Gives each image to `count`, and reports what `finish` makes of them."""

@@ -97,7 +97,6 @@ def test_the_labels_of_finished_boxes(cli, categories, objects, labels, advice):
     assert_perfect(cli, "--head boxes", advice)
 
 
-@pytest.mark.skip
 def test_labels_by_their_names(cli):
     annotate([1, 2, 3], [1, 2])
     write_outputs(map(rows, [2, 0]))
@@ -236,6 +235,35 @@ def test_a_yolo_dataset_by_the_split_that_was_converted(here, annotations):
     write_outputs(yolo("yolov8", n, 2) for n in range(2))
     report = fastbin.score("coco", "out", inputs="split", annotations=annotations, head="yolov8")
     assert report["box"][0] == pytest.approx(1)
+    for name in ("labels/test/0.txt", "images/test/0.jpg"):
+        with pytest.raises(fastbin.RefusedError, match="is an input"):
+            fastbin.score(
+                "coco", "out", inputs="split", annotations=annotations, head="yolov8", detections=name, overwrite=True
+            )
+
+
+@pytest.mark.parametrize("head", ["mmdet-masks", "yolov8-seg", "yolov8-pose"])
+def test_an_image_without_detections(cli, head):
+    table = annotate([1], [1, 1])
+    for entry in table["annotations"]:
+        entry |= {"segmentation": [[16, 8, 80, 8, 80, 56, 16, 56]], "keypoints": [40, 20, 2] * 17}
+    Path("truth.json").write_text(json.dumps(table))
+    outputs = []
+    for count in (0, 1):
+        (anchors,) = yolo("yolov8", 0, 1)
+        anchors[4, 0] *= count
+        extras = np.float32(np.tile([[20], [26], [1]], (17, 84)))
+        boxes = np.float32([[*IN_TENSOR, 0.9]])[:count]
+        outputs.append(
+            {
+                "mmdet-masks": [boxes, np.zeros(count, int), np.ones((count, 1, 28, 28), np.float32)],
+                "yolov8-seg": [np.vstack([anchors, extras[:32]]), np.ones((32, 16, 16), np.float32)],
+                "yolov8-pose": [np.vstack([anchors, extras])],
+            }[head]
+        )
+    write_outputs(outputs, form="npy")
+    report = report_of(cli(SCORE, "--head", head))
+    assert report["box"][1] == report["keypoints" if "pose" in head else "mask"][1] == pytest.approx(51 / 101)
 
 
 def test_detections_replace_only_their_own(cli):

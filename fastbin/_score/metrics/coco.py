@@ -27,7 +27,9 @@ class Coco(DetectorMetric):
     keys = ("box", "mask", "keypoints")
     example = "--inputs bins --annotations instances_val2017.json --head yolov8"
 
-    sigmas: Sequence[float] | None = option(parsed(_sigmas, "X,X,..."), "OKS's, for keypoints other than COCO's 17")
+    sigmas: Sequence[float] | None = option(
+        parsed(_sigmas, "X,X,..."), "the OKS sigmas, for keypoints other than COCO's 17"
+    )
 
     def measure(self, *results: Predictions) -> MetricTable:
         try:
