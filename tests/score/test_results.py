@@ -39,7 +39,7 @@ def test_the_record_or_the_model_gives_the_dtype(cli, bins, dtype):
     for command in ("out", "foreign --inputs bins --onnx m.onnx"):
         report = report_of(cli("score top-k --json", command))
         assert (report["top1"], report["dtype"], report["classes"]) == (1, dtype, 10)
-        assert report["recipe"]["steps"][0]["width"] == 4 and report["model"]
+        assert report["recipe"]["steps"][0]["width"] == 4 and "m.onnx" in str(report["model"])
     fails(cli("score top-k out --dtype float32"), 2, f"recorded as {dtype}")
 
 
