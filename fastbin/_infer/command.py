@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -26,9 +27,11 @@ def _stderr() -> int:
 
 class Command:
     def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
-        self._words = words
+        self.words = words
         self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
+        self._began = 0.0
+        self.busy_seconds = 0.0
         if not shutil.which(words[0]):
             raise RefusedError(
                 f"{words[0]} is not a program that can be run",
@@ -42,16 +45,11 @@ class Command:
             )
 
     def __str__(self) -> str:
-        return shlex.join(self._words)
-
-    def files(self) -> list[str]:
-        """Those that its arguments name, such as a model."""
-        parts = (part for word in self._words[1:] for part in (word, word.partition("=")[2]))
-        return list(filter(os.path.isfile, parts))
+        return shlex.join(self.words)
 
     def start(self, inputs: Path, outputs: Path) -> None:
         folders = {"inputs": str(inputs), "outputs": str(outputs)}
-        words = [_PLACEHOLDER.sub(lambda found: folders[found[1]], word) for word in self._words]
+        words = [_PLACEHOLDER.sub(lambda found: folders[found[1]], word) for word in self.words]
         try:
             # In a session of its own, it and its children get an interrupt once, whoever sends it to this process.
             self._process = subprocess.Popen(
@@ -64,6 +62,7 @@ class Command:
             )
         except OSError as error:
             raise FastbinError(f"{words[0]} cannot be started ({error.strerror})", "check its first line") from None
+        self._began = time.perf_counter()
 
     def has_ended(self) -> bool:
         return self._process is None or self._process.poll() is not None
@@ -72,9 +71,10 @@ class Command:
         """How it failed, if it did."""
         assert self._process
         code = self._process.wait()
+        self.busy_seconds += time.perf_counter() - self._began
         if code < 0:
-            return f"{self._words[0]} was ended by signal {-code} ({signal.strsignal(-code)})"
-        return f"{self._words[0]} exited with {code}" if code else None
+            return f"{self.words[0]} was ended by signal {-code} ({signal.strsignal(-code)})"
+        return f"{self.words[0]} exited with {code}" if code else None
 
     def stop(self) -> None:
         if self._process is None or self.has_ended():

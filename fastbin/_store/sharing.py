@@ -21,6 +21,8 @@ _IDLE_SECONDS = 600
 _PAUSE_SECONDS = 0.02
 _QUIET_ATTEMPTS = 30
 _REMOVERS = 64
+SHARED_MEMORY = Path("/dev/shm")
+_IN_MEMORY = "fastbin-chunks"
 
 
 @contextlib.contextmanager
@@ -68,10 +70,33 @@ def workspace(folder: Path, cut: int) -> Iterator[Path]:
             yield path
     finally:
         _remove_empty_subfolders(path)
-        for _ in range(5):  # A worker that was slow to stop may add a file.
-            shutil.rmtree(path, ignore_errors=True)
-            if not path.exists():
-                break
+        _remove(path)
+
+
+@contextlib.contextmanager
+def memory_workspace() -> Iterator[Path]:
+    """A run's folder in shared memory."""
+    path = SHARED_MEMORY / f"{_IN_MEMORY}_{_owner()}"
+    try:
+        path.mkdir(mode=0o700)
+        with locked(path / "locking"):
+            os.rename(path / "locking", path / "lock")  # A sweep would take a free lock for a dead run's.
+            yield path
+    finally:
+        _remove(path)
+
+
+def sweep_memory() -> None:
+    """Frees the shared memory of killed runs, whatever folder they wrote to."""
+    with contextlib.suppress(OSError):
+        _living(SHARED_MEMORY, _IN_MEMORY)
+
+
+def _remove(run: Path) -> None:
+    for _ in range(5):  # A worker that was slow to stop may add a file.
+        shutil.rmtree(run, ignore_errors=True)
+        if not run.exists():
+            break
 
 
 def _remove_empty_subfolders(run: Path) -> None:
