@@ -19,7 +19,7 @@ def define_mount(parser: Parser) -> None:
     )
     parser.introduce("SRC DIR --preset NAME", summary, "val2017 bins --preset retinamask")
     parser.set_defaults(run=_mount)
-    add_job_flags(parser, "DIR", "an empty or a new folder", MountOptions)
+    add_job_flags(parser, "DIR", "an empty or a new folder, or that of an earlier mount", MountOptions)
     parser.add_report_flags()
 
 
@@ -55,7 +55,8 @@ def _mount(args: argparse.Namespace) -> int:
                 atc_note(args),
             )
 
-        fuse.serve(folder, catalog.job.folder, mfusepy, on_ready)
+        with folder.recording():
+            fuse.serve(folder, catalog.job.folder, mfusepy, on_ready)
     failures = [each._asdict() for each in catalog.failures()]
     failures += [{"image": args.source, "reason": problem} for problem in folder.problems]
     share = cache.clipped_share()

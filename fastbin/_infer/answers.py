@@ -38,12 +38,11 @@ def _is_rounded(name: str, old: bytes, new: bytes) -> bool:
     if old == new:
         return True
     # Read as a wider type, half of the values would hide in the low bits of the others. So float64 is left out.
-    for a, b in filter(None, (_pair(name, old, new, kind) for kind in _FLOATS[:2])):
-        # Whole numbers, such as classes, are not rounded. Read as floats, they are subnormal.
-        whole = all(((each == np.round(each)) | (np.abs(each) < 1e-38)).all() for each in (a, b))
-        if not whole and (np.abs(a - b) <= _ROUNDING * (np.abs(a) + np.median(np.abs(a)))).all():
-            return True
-    return False
+    pairs = list(filter(None, (_pair(name, old, new, kind) for kind in _FLOATS[:2])))
+    # Whole numbers, such as classes, are not rounded. Read as float32, integers are subnormal.
+    if any(((np.round(pair) == pair) | (np.abs(pair) < 1e-38)).all() for pair in pairs):
+        return False
+    return any((np.abs(a - b) <= _ROUNDING * (np.abs(a) + np.median(np.abs(a)))).all() for a, b in pairs)
 
 
 def _distance(name: str, old: bytes, new: bytes, kind: str) -> float:

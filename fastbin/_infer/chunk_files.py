@@ -125,7 +125,8 @@ class ChunkMaker:
         try:
             return self._make(folder, numbers, tick)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT) or not self.in_memory:
+            full = error.errno in (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT) and str(folder) in str(error.filename)
+            if not (full and self.in_memory):
                 raise
         shutil.rmtree(folder, ignore_errors=True)
         self._place = self._disk

@@ -137,18 +137,21 @@ class _Line:
             self._idle_since = perf_counter()
             self._ended = self._calls.finish()
             if self._model.is_unchanged():
-                self._collect()
+                self._store()
 
     def _collect(self) -> None:
         if self._calls.running:
             began = perf_counter()
             self._ended = self._calls.finish()
             self.waited += perf_counter() - began
+        if self._ended:
+            self._model.check()
+            self._store()
+
+    def _store(self) -> None:
+        assert self._ended
         call = self._ended
         self._ended = None
-        if not call:
-            return
-        self._model.check()
         results = self._results
         named = gather.result_paths(call.results, self._owners)
         others = gather.other_paths(call.others, call.outputs, results.folder, call.names[0])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastbin._base.columns import objects
 from fastbin._base.errors import ImageError
 from fastbin._convert import preflight
 from fastbin._convert.job import Failure, Job
@@ -18,6 +19,7 @@ from fastbin._recipe.recipe import spec_of, tensor_bytes
 from fastbin._sources.sample import Sample
 from fastbin._steps.geometry import fixed_size
 from fastbin._steps.spec import Size
+from fastbin._store.changes import Evidence, changed
 from fastbin._store.manifest import Manifest, installed_libraries
 from fastbin._store.naming import header_bytes
 from fastbin._store.sidecars import Contents
@@ -77,6 +79,20 @@ class Catalog:
             same = (self._stamps[indices, :2] == stamps[:, :2]) & (self._sizes[indices] == sizes)
         for place in (~same.all(axis=1)).nonzero()[0]:
             self.fail(indices[place], CHANGED)
+
+    def check_unchanged(self, file: int) -> None:
+        """Raises ImageError unless the images of a file that has been made are still as they were."""
+        indices = np.array(self.members(file))
+        names = objects([self.job.reader.names[index] for index in indices.tolist()])
+        then = Evidence(names, self._stamps[indices], self.digests[indices].__getitem__)
+        now = Evidence(names, self.job.reader.stamps(indices.tolist()), lambda at: self._present_digests(indices[at]))
+        for index in indices[changed(then, now)].tolist():
+            self.fail(index, CHANGED)
+        if self.is_bad(file):
+            raise ImageError(CHANGED)
+
+    def _present_digests(self, indices: np.ndarray) -> np.ndarray:
+        return self.job.reader.digests(indices.tolist())
 
     def measure(self, indices: Iterable[int]) -> None:
         unknown = [index for index in indices if not self._sizes[index, 0] and index not in self.errors]

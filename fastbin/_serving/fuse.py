@@ -15,8 +15,9 @@ from types import ModuleType
 from typing import Any
 
 from fastbin._base.errors import RefusedError, missing_extra
+from fastbin._serving.mount_record import holds_only_a_record
 from fastbin._serving.mounted import MountedFolder
-from fastbin._system.files import make_folder, opened
+from fastbin._system.files import opened
 
 _log = logging.getLogger("fastbin")
 _OR_RUN = "or use `fastbin run`, which needs no privileges"
@@ -65,7 +66,7 @@ def check_place(place: str) -> None:
         if error.errno in (errno.ENOTCONN, errno.ECONNABORTED):
             raise RefusedError(f"{place} is a stale mount, left by a run that was killed", f"run: {unmount}") from None
         raise RefusedError(f"{place}: {error.strerror}", "give an empty or a new folder") from None
-    if names:
+    if names and not holds_only_a_record(Path(place)):
         mounted = f", or end the mount that is there: {unmount}" if os.path.ismount(place) else ""
         raise RefusedError(f"{place} is not empty", f"give an empty or a new folder{mounted}")
 
@@ -136,15 +137,12 @@ def serve(folder: MountedFolder, place: Path, mfusepy: ModuleType, on_ready: Cal
         on_ready()
 
     operations = _Operations(folder, mfusepy, started)
-    made = not place.exists()
     options = {"foreground": True, "ro": True, "fsname": "fastbin", "subtype": "fastbin", **_NOTHING_CHANGES}
-    make_folder(place)
+    if mfusepy.fuse_version_major == 2:  # It refuses a folder that holds the record.
+        options["nonempty"] = True
     # A signal ends libfuse with the same error as a failure to mount.
     with opened(".") as here, _signals_left_to_libfuse(), contextlib.suppress(RuntimeError):
         mfusepy.FUSE(operations, str(place), raw_fi=True, **options)
-    with contextlib.suppress(OSError):
-        if made:
-            place.rmdir()
     if not operations.began:
         raise RefusedError(
             f"{place} cannot be mounted",

@@ -17,11 +17,12 @@ import numpy as np
 from fastbin._base.errors import FastbinError, ImageError
 from fastbin._serving.cache import TensorCache
 from fastbin._serving.catalog import Catalog
+from fastbin._serving.mount_record import JOURNAL_ENDING, MountRecord
 from fastbin._serving.order import Forecast
 from fastbin._store.journal import line_of
 from fastbin._store.manifest import HIDDEN, manifest_bytes
 from fastbin._system import machine
-from fastbin._system.files import FILE_MODE, FOLDER_MODE, write_atomically
+from fastbin._system.files import FILE_MODE, FOLDER_MODE
 
 _log = logging.getLogger("fastbin")
 _FILES_PER_LINE = 1024
@@ -32,6 +33,7 @@ class MountedFolder:
 
     def __init__(self, catalog: Catalog, cache: TensorCache) -> None:
         job = catalog.job
+        self._record: MountRecord | None = None
         self._catalog = catalog
         self._cache = cache
         names = job.files[: len(catalog.selection.files)]
@@ -50,7 +52,14 @@ class MountedFolder:
         #: What went wrong with no image to blame.
         self.problems: set[str] = set()
         self._add(f"/{HIDDEN}/manifest.json", functools.partial(manifest_bytes, catalog.manifest()))
-        self._add(f"/{HIDDEN}/journal/{self._mtime:020}-mount.jsonl", self._journal)
+        self._add(f"/{HIDDEN}/journal/{self._mtime:020}{JOURNAL_ENDING}", self._journal)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Enter it before mounting."""
+        self._record = MountRecord(self._catalog, self._mtime)
+        with contextlib.closing(self._record):
+            yield
 
     def write_side_files(self) -> None:
         """Those inside the folder are served from memory."""
@@ -61,7 +70,7 @@ class MountedFolder:
             if (path := Path(os.path.realpath(sidecar.path))).is_relative_to(job.folder):
                 self._add(f"/{path.relative_to(job.folder)}", functools.partial(sidecar.content, contents))
             else:
-                write_atomically(sidecar.path, sidecar.content(contents))
+                sidecar.write(contents)
 
     def _add(self, path: str, make: Callable[[], bytes]) -> None:
         self._makers[path] = make
@@ -103,6 +112,13 @@ class MountedFolder:
         if (file := self._tensors.get(path)) is not None:
             with self._reporting():
                 self._cache.open(file, self._forecast.after(file, self._cache.ahead))
+                try:
+                    self._catalog.check_unchanged(file)  # The tensor may have been made long ago.
+                    if self._record:
+                        self._record.add(file)
+                except BaseException:
+                    self._cache.release(file)
+                    raise
             self.opened += 1
 
     def content(self, path: str) -> np.ndarray:

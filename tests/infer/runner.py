@@ -18,11 +18,14 @@ dated.mkdir()
 if Path("overlap").exists():
     os.remove("overlap")
     deadline = time.monotonic() + 30
-    while not (inputs.parent / "making/.fastbin/manifest.json").exists() and time.monotonic() < deadline:
+    while len(list(inputs.parent.glob("*/.fastbin/manifest.json"))) < 2 and time.monotonic() < deadline:
         time.sleep(0.01)
 used = sum(os.path.getsize(path) for path in inputs.parent.glob("*/*.bin"))
 with open("calls.jsonl", "a") as log:
-    print(json.dumps({"names": names, "bytes": used, "words": sys.argv[4:], "pid": os.getpid()}), file=log)
+    print(
+        json.dumps({"names": names, "bytes": used, "words": sys.argv[4:], "pid": os.getpid(), "at": str(inputs)}),
+        file=log,
+    )
 for name in names:
     if Path(f"fail-{name}").exists():
         sys.exit(3)

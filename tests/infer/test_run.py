@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -42,7 +43,12 @@ def wanted(cli, flags=""):
 
 
 def has_tensors():
-    return Path("out/.fastbin/portions").exists()
+    """Of a run in this folder, on the disk or in memory."""
+    manifests = Path("/dev/shm").glob("fastbin-chunks_*/*/.fastbin/manifest.json")
+    with contextlib.suppress(FileNotFoundError):
+        if any(os.getcwd() + "/" in path.read_text() for path in manifests):
+            return True
+    return any(Path("out/.fastbin").glob("run_*"))
 
 
 @pytest.mark.parametrize("runner", [RUNNER, ["--onnx", "m.onnx"]])
@@ -110,7 +116,7 @@ def test_a_failure_stops_the_run_and_the_same_call_resumes(cli, fault, message):
     assert chunks() == ["000 001 002", "003 004 005"] and len(results()) == 3
     os.remove(f"{fault}-004.bin")
     assert cli("run src out", FLAGS, RUNNER).code == 0
-    assert chunks() == ["003 004 005", "006 007"] and results() == wanted(cli)
+    assert chunks() == ["000", "003 004 005", "006 007"] and results() == wanted(cli)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
@@ -141,7 +147,7 @@ def test_results_follow_the_source_and_a_bad_image_costs_only_its_own(cli):
     save(paths[4], seed=99)
     result = cli("run src out", FLAGS, RUNNER)
     assert result.code == 1 and "002.jpg" in result.err
-    assert chunks() == ["004"] and results() == wanted(cli)
+    assert chunks() == ["001", "004"] and results() == wanted(cli)
     assert list(open_record("out").names) == sorted(results())
     assert "a different run: the command was" in cli("run src out", FLAGS, RUNNER, ".txt").err
     cli("run src out --overwrite", FLAGS, RUNNER, ".txt")

@@ -17,6 +17,7 @@ import pytest
 from PIL import Image
 
 import fastbin
+from fastbin._store.history import History
 from tests.infer.test_infer import save_doubler
 from tests.support import ENVIRONMENT, finish, images, save, start, tensors
 
@@ -169,7 +170,7 @@ def test_it_ends_and_leaves_no_mount(here, way):
         with contextlib.suppress(OSError):
             list(map(os.close, readers))
         assert (code, err, is_mounted()) == (0, "", False) and out.startswith("unmounted mnt")
-    assert os.listdir() == ["src"]
+    assert [path.name for path in Path().glob("mnt/*")] == [".fastbin"] * len(readers)
 
 
 @needs_fuse
@@ -238,3 +239,41 @@ def test_without_fuse_it_points_to_run(cli, monkeypatch):
     process = start("mount", "src", "mnt", *SMALL.split(), environment=ENVIRONMENT | {"FUSE_LIBRARY_PATH": "absent.so"})
     code, _, err = finish(process)
     assert code == 2 and "install fuse3" in err and "fastbin run" in err
+
+
+@needs_fuse
+def test_an_image_that_changed_after_its_tensor_was_made_is_not_served(here):
+    paths = [save(f"src/{seed}.bmp", seed=seed) for seed in range(3)]
+    with mounted(SMALL) as process:
+        before = tensors("mnt")
+        times = paths[1].stat()
+        for path in paths[:2]:
+            save(path, seed=9)
+        os.utime(paths[1], ns=(times.st_atime_ns, times.st_mtime_ns))
+        paths[2].touch()
+        for name in ("0.bin", "1.bin"):
+            with pytest.raises(OSError, match="Input/output"):
+                Path("mnt", name).read_bytes()
+        assert Path("mnt/2.bin").read_bytes() == before["2.bin"]
+        code, _, err = end(process)
+    assert code == 1 and "0.bmp: it changed" in err and "1.bmp: it changed" in err
+
+
+@needs_fuse
+def test_the_record_stays_for_scoring_and_the_folder_can_be_mounted_again(cli):
+    for label in range(2):
+        save(f"src/{label}/{label}.png", seed=label)
+    os.mkdir("results")
+    for label in range(2):
+        with mounted(SMALL):  # It is killed at the end.
+            Path(f"mnt/{label}.bin").read_bytes()
+        np.float32([0.75, 0.25]).tofile(f"results/{label}_0.bin")
+    assert os.listdir("mnt") == [".fastbin"]
+    assert fastbin.score("top-k", "results", inputs="mnt")["top1"] == 0.5
+    with mounted(SMALL) as process:
+        tensors("mnt")
+        assert end(process)[0] == 0
+    assert fastbin.score("top-k", "results", inputs="mnt")["top1"] == 0.5
+    with mounted("--preset imagenet --size 8") as process:
+        assert len(Path("mnt/0.bin").read_bytes()) == 768 and end(process)[0] == 0
+    assert History(Path("mnt")).names == ["0.bin"]
