@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from fastbin._base.errors import RefusedError
+from fastbin._base.errors import RefusedError, error_text
 from fastbin._kernels.loader import cache_state
 from fastbin._system.abilities import abilities
 from fastbin._system.disks import file_system, free_bytes
@@ -24,6 +24,8 @@ Facts = dict[str, Any]
 # The libraries that make the bytes. They are imported, since the one that loads need not be the one that pip lists.
 _CORE_MODULES = ("numpy", "PIL", "cv2", "llvmlite", "numba")
 _OPENCVS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python-headless", "opencv-contrib-python")
+# What drives a device. Each other build of onnxruntime overwrites the usual one.
+_RUNTIMES = ("torch-npu", "ais-bench", "aclruntime", "onnxruntime-cann", "onnxruntime-gpu", "onnxruntime-openvino")
 _REINSTALL = "install fastbin again in an environment of its own, with pipx or `uv tool install`"
 
 
@@ -34,6 +36,7 @@ def examine(folder: Path) -> Facts:
         raise RefusedError(f"{place} is not a folder", "give the folder that the tensors go to")
     problems: list[str] = []
     facts = {"versions": _versions(), "libraries": _libraries(problems), "packages": _packages()}
+    facts["runtimes"] = _runtimes()
     try:
         require_linux()
     except RefusedError as error:
@@ -68,7 +71,7 @@ def _libraries(problems: list[str]) -> Facts:
 
 def _packages() -> Facts:
     """What is installed of the core's and the extras' requirements."""
-    names = {*_OPENCVS, "torch-npu"}
+    names = {*_OPENCVS, *_RUNTIMES}
     found = {}
     with contextlib.suppress(metadata.PackageNotFoundError):  # Run from a clone.
         needs = [line for line in metadata.requires("fastbin") or () if not re.search("extra == .test.", line)]
@@ -77,6 +80,16 @@ def _packages() -> Facts:
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     return found
+
+
+def _runtimes() -> Facts:
+    """The names that --provider takes here. Converting needs none, so a failure is no problem."""
+    try:
+        from fastbin._infer.runners.providers import installed_providers
+
+        return {"providers": installed_providers()}
+    except Exception as error:
+        return {"providers": [], "onnxruntime": error_text(error)}
 
 
 def _machine() -> Facts:

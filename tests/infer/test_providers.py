@@ -141,3 +141,9 @@ def test_a_quantised_twin_has_the_same_names_for_the_same_values(samples, provid
     for output, name in enumerate(names()):
         wanted = numbers(3, names("float").index(name), "float")
         assert 0 < np.abs(numbers(3, output) - wanted).max() < 0.03 * np.abs(wanted).max()
+
+
+def test_doctor_lists_the_providers(cli):
+    listed = json.loads(cli("doctor --json").out)["runtimes"]["providers"]
+    assert "cpu" in listed and "cann" not in listed
+    assert ("qnn" in listed) == bool(importlib.util.find_spec("onnxruntime_qnn"))

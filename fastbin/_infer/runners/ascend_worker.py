@@ -38,7 +38,7 @@ def serve(model: str, device: int, channel: Any, memory: int) -> None:
     session = None
     try:
         import numpy as np
-        from ais_bench.infer.interface import InferSession
+        from ais_bench.infer.interface import InferSession  # type: ignore[import-not-found]
 
         stage = "load"
         session = InferSession(device, model)

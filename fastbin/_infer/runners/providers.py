@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib.util
 import os
 import platform
 import sys
@@ -23,7 +24,8 @@ _PACKAGES = {
     "openvino": "onnxruntime-openvino",
     "migraphx": "onnxruntime-migraphx",
 }
-_EMULATED_SOC = "57"  # Snapdragon 8 Gen 3. The emulator computes in float16 only for a chip that it is told.
+_NAMES_NODES = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+_EMULATED_SOC = "57"  # The emulator computes in float16 only for a chip that it is told.
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,11 @@ def find_provider(name: str, options: Mapping[str, str]) -> Provider:
     if short == "cpu" and options:
         raise RefusedError("the cpu provider takes no --provider-option", "name another with --provider")
     return Provider(short, known[short], f"onnxruntime {onnxruntime.__version__}", dict(options))
+
+
+def installed_providers() -> list[str]:
+    plug_ins = {"qnn"} if importlib.util.find_spec("onnxruntime_qnn") else set()
+    return sorted(plug_ins.union(map(_short, onnxruntime.get_available_providers())))
 
 
 def _short(name: str) -> str:
@@ -123,12 +130,12 @@ def _muted_stdout() -> Iterator[None]:
 
 def watch_fallback(settings: onnxruntime.SessionOptions, allowed: bool) -> None:
     """An older onnxruntime cannot say where each node runs. It can only refuse to use the CPU."""
-    if hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
+    if _NAMES_NODES:
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     elif not allowed:
         settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
 
 
 def cpu_nodes(session: onnxruntime.InferenceSession) -> list[str]:
-    parts = getattr(session, "get_provider_graph_assignment_info", list)()
+    parts = session.get_provider_graph_assignment_info() if _NAMES_NODES else []
     return [f"{node.name} ({node.op_type})" for part in parts if part.ep_name == CPU for node in part.get_nodes()]
