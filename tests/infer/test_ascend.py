@@ -93,6 +93,14 @@ def test_run_uses_python3_on_the_path_and_finds_the_batch_axis(here, python, mon
     assert [path.read_bytes() for path in sorted(Path("out").glob("*.bin"))] == as_bytes(wanted)
 
 
+def test_an_input_with_half_the_bytes_of_its_shape_takes_nv12(cli, python):
+    model = {"inputs": [["x", 4, [1, 4, 4, 3], 24]], "outputs": [["y", 4, [1, 24]]], "formula": "[x]"}
+    Path("m.om").write_text(json.dumps(model))
+    samples = write_samples(2, (24,), np.uint8)
+    assert cli("infer m.om bins out --python", python).code == 0
+    assert stored(2) == as_bytes(samples)
+
+
 def test_fastbins_own_python_serves_if_it_has_ais_bench(samples, monkeypatch):
     monkeypatch.syspath_prepend(STAND_IN)
     monkeypatch.setenv("PYTHONPATH", str(STAND_IN))

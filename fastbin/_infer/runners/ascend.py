@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import math
 import os
 import queue
 import shutil
@@ -76,7 +77,10 @@ class AscendRunner(Runner):
                 f"{name!r} of {self} has the dynamic shape {show_shape([max(size, 0) or None for size in shape])}",
                 "Give atc a fixed --input_shape, or run ais_bench itself with `fastbin run ... -- COMMAND`",
             )
-        return TensorSpec(name, _DTYPES[value["datatype"]], shape)
+        dtype = _DTYPES[value["datatype"]]
+        if dtype == "uint8" and shape[3:] == (3,) and 2 * value["size"] == math.prod(shape):
+            shape = (shape[0], shape[1] * 3 // 2, shape[2], 1)  # Half the bytes of RGB: AIPP takes NV12 or NV21.
+        return TensorSpec(name, dtype, shape)
 
     def prepare(self, shapes: InputShapes, example: Callable[[], InputTensors | None] | None = None) -> None:
         constants = self.options.constant or ()

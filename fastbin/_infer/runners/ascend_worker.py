@@ -18,7 +18,8 @@ _PR_SET_PDEATHSIG = 1
 
 def describe(value: Any) -> Any:
     datatype = getattr(value.datatype, "value", value.datatype)
-    return {"name": value.name, "datatype": int(datatype), "shape": [int(size) for size in value.shape]}
+    shape = [int(size) for size in value.shape]
+    return {"name": value.name, "datatype": int(datatype), "shape": shape, "size": int(getattr(value, "size", 0))}
 
 
 def version() -> Any:

@@ -18,8 +18,8 @@ import numpy as np
 DataType = enum.Enum("DataType", {"float32": 0, "float16": 1, "int32": 3, "uint8": 4, "int64": 9})
 
 
-def _described(name, datatype, shape):
-    size = int(np.prod(shape)) * np.dtype(DataType(datatype).name).itemsize
+def _described(name, datatype, shape, size=None):
+    size = size or int(np.prod(shape)) * np.dtype(DataType(datatype).name).itemsize
     return SimpleNamespace(name=name, datatype=DataType(datatype), format=0, shape=shape, size=size, realsize=size)
 
 
