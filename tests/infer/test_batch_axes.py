@@ -95,3 +95,10 @@ def test_the_axis_is_found_without_real_tensors(here):
     runner = open_runner("m.onnx", RunnerOptions())
     runner.prepare({})
     assert runner.outputs == [("y", "float32", (3, None, 3), 1)]
+
+
+def test_an_output_that_is_the_same_bytes_along_each_axis_needs_no_flag(here):
+    save_graph("(float[2, 2] x) => (float[2, 2] y) { s = ReduceMax(x) z = Sub(x, x) y = Add(z, s) }")
+    samples = write_samples(2, (2,))
+    fastbin.infer("m.onnx", "bins", "out")
+    assert stored(2) == [np.full(2, samples.max()).tobytes()] * 2

@@ -18,6 +18,7 @@ from fastbin._store.result_record import TensorSpec
 
 # An axis fits if moving the parts along it leaves at most this share of the change. A device adds some noise.
 _UNEXPLAINED_SHARE = 0.2
+_ROUNDING = 1e-6  # A sum over the batch depends on the samples' order by this much.
 
 
 def refuse_unsplittable(runner: Runner) -> None:
@@ -123,33 +124,40 @@ def tried_axes(
     if slots == 1:
         return [declared_axis(output.shape, 1) for output in outputs]
     moved = run(trial.take(np.roll(range(slots), 1).tolist()).tensors)
-    fitting = [_fitting_axes(before, after, slots) for before, after in zip(outputs, moved, strict=True)]
     # Other images tell rows that are the same in number for every sample from a list of whatever was found.
-    other = trial.noisy(slots + resizable)
-    resized = False
+    others: Sequence[np.ndarray | None] = [None] * len(outputs)
     try:
-        others = run(other.tensors)
+        others = run(trial.noisy(slots + resizable).tensors)
     except FastbinError:
         raise
     except Exception:  # The model was never meant for this batch, so that tells nothing.
         pass
-    else:
-        resized = resizable
-        fitting = [
-            [at for at in axes if at < new.ndim and new.shape[at] * slots == old.shape[at] * other.slots]
-            for axes, old, new in zip(fitting, outputs, others, strict=True)
-        ]
-    found: list[int | None] = []
-    for axes, before, after in zip(fitting, outputs, moved, strict=True):
-        if not resized and not _change(before, after):  # Perhaps a constant, whose size only happens to divide.
-            axes = axes if [before.shape[at] for at in axes] == [slots] else []
-        found.append(axes[0] if len(axes) == 1 else None)
-    return found
+    return [_proved_axis(*arrays, slots, slots + resizable) for arrays in zip(outputs, moved, others, strict=True)]
+
+
+def _proved_axis(
+    before: np.ndarray, after: np.ndarray, other: np.ndarray | None, slots: int, other_slots: int
+) -> int | None:
+    if before.shape != after.shape:
+        return None
+    still = np.allclose(before, after, rtol=_ROUNDING * (before.dtype.kind == "f"), atol=0, equal_nan=True)
+    axes = _fitting_axes(before, before if still else after, slots)
+    if other is not None:
+        axes = [at for at in axes if at < other.ndim and other.shape[at] * slots == before.shape[at] * other_slots]
+    if axes and still and (other is None or other_slots == slots):
+        # It may depend on the whole batch, and be the same bytes along every axis that fits.
+        if other is not None and _change(before, other) and all(_alike(each, axes, slots) for each in (before, other)):
+            return axes[0]
+        # Or it is a constant, whose size only happens to divide.
+        axes = axes if [before.shape[at] for at in axes] == [slots] else []
+    return axes[0] if len(axes) == 1 else None
+
+
+def _alike(array: np.ndarray, axes: Sequence[int], slots: int) -> bool:
+    return len({part.tobytes() for axis in axes for part in np.split(array, slots, axis)}) == 1
 
 
 def _fitting_axes(before: np.ndarray, after: np.ndarray, slots: int) -> list[int]:
-    if before.shape != after.shape:
-        return []
     allowed = _UNEXPLAINED_SHARE * _change(before, after)
     return [
         axis
