@@ -102,3 +102,13 @@ def test_an_output_that_is_the_same_bytes_along_each_axis_needs_no_flag(here):
     samples = write_samples(2, (2,))
     fastbin.infer("m.onnx", "bins", "out")
     assert stored(2) == [np.full(2, samples.max()).tobytes()] * 2
+
+
+def test_one_images_masks_are_rows_like_its_boxes(here):
+    save_graph(
+        f"(float[1, 3, 4] x) => (float[3, 4] boxes, float[3, 1, 2, 2] masks) {{ {reshaped(3, 1, 2, 2)} "
+        "boxes = Flatten<axis = 2>(x) masks = Reshape(x, s) }"
+    )
+    write_samples(1, (3, 4))
+    fastbin.infer("m.onnx", "bins", "out")
+    assert [output["batch_axis"] for output in record()["outputs"]] == [0, 0]

@@ -17,7 +17,7 @@ from fastbin._base.errors import RefusedError
 from fastbin._base.text import show_shape
 from fastbin._infer.runners import InputShapes, InputTensors, Runner
 from fastbin._infer.runners.ascend_process import PYTHON_FIX, DeviceProcess
-from fastbin._infer.runners.batch_axes import TrialBatch, declared_axis, noise_batch, stated_axes, tried_axes
+from fastbin._infer.runners.batch_axes import TrialBatch, declared_axes, noise_batch, stated_axes, tried_axes
 from fastbin._options.infer import RunnerOptions
 from fastbin._options.values import items
 from fastbin._store.result_record import TensorSpec, file_digest
@@ -85,7 +85,8 @@ class AscendRunner(Runner):
     def prepare(self, shapes: InputShapes, example: Callable[[], InputTensors | None] | None = None) -> None:
         constants = self.options.constant or ()
         slots: Any = next((spec.shape[0] for spec in self.inputs if spec.shape and spec.name not in constants), 1)
-        axes = [self._stated.get(spec.name, declared_axis(spec.shape, slots)) for spec in self.outputs]
+        declared = declared_axes([spec.shape for spec in self.outputs], slots)
+        axes = [self._stated.get(spec.name, axis) for spec, axis in zip(self.outputs, declared, strict=True)]
         if None in axes and (tensors := (example and example()) or noise_batch(self.inputs, {})):
             trial = TrialBatch.of(tensors, constants).distinct(slots)
             tried = tried_axes(self.run, trial, self.run(trial.tensors), resizable=False)

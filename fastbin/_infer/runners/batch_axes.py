@@ -49,14 +49,21 @@ def stated_axes(runner: Runner, options: RunnerOptions) -> dict[str, int]:
     return axes
 
 
-def declared_axis(shape: Sequence[int | str | None], slots: int) -> int | None:
-    """The batch axis, if a fixed shape leaves no doubt. One sample's bytes are the same whichever axis is taken."""
-    sizes = [size for size in shape if isinstance(size, int)]
-    if not sizes or len(sizes) < len(shape):
-        return None
-    if slots == 1:
-        return sizes.index(1) if 1 in sizes else 0
-    return sizes.index(slots) if [size for size in sizes if size % slots == 0] == [slots] else None
+def declared_axes(shapes: Sequence[Sequence[int | str | None]], slots: int) -> list[int | None]:
+    """Each output's batch axis, if its shape is fixed and leaves no doubt."""
+    # One sample's bytes are the same whichever axis is taken. A row count that other outputs share, as K boxes do
+    # with their Kx1xHxW masks, is taken before an axis of size 1.
+    row_counts = {shape[0] for shape in shapes if shape and 1 not in shape}
+
+    def axis(shape: Sequence[int | str | None]) -> int | None:
+        sizes = [size for size in shape if isinstance(size, int)]
+        if not sizes or len(sizes) < len(shape):
+            return None
+        if slots == 1:
+            return 0 if sizes[0] in row_counts else sizes.index(1)
+        return sizes.index(slots) if [size for size in sizes if size % slots == 0] == [slots] else None
+
+    return [axis(shape) for shape in shapes]
 
 
 def noise_batch(inputs: Sequence[TensorSpec], shapes: InputShapes) -> InputTensors | None:
@@ -122,7 +129,7 @@ def tried_axes(
     """`outputs` are those of `trial`. The model takes a batch of any size if it is `resizable`."""
     slots = trial.slots
     if slots == 1:
-        return [declared_axis(output.shape, 1) for output in outputs]
+        return declared_axes([output.shape for output in outputs], 1)
     moved = run(trial.take(np.roll(range(slots), 1).tolist()).tensors)
     # Other images tell rows that are the same in number for every sample from a list of whatever was found.
     others: Sequence[np.ndarray | None] = [None] * len(outputs)

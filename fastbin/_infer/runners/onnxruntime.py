@@ -14,7 +14,7 @@ import onnxruntime
 from fastbin._base.errors import FastbinError, RefusedError, error_text
 from fastbin._base.text import show_shape
 from fastbin._infer.runners import InputShapes, InputTensors, Runner
-from fastbin._infer.runners.batch_axes import TrialBatch, declared_axis, noise_batch, stated_axes, tried_axes
+from fastbin._infer.runners.batch_axes import TrialBatch, declared_axes, noise_batch, stated_axes, tried_axes
 from fastbin._infer.runners.providers import CPU, cpu_nodes, find_provider, watch_fallback
 from fastbin._options.infer import RunnerOptions
 from fastbin._options.values import items
@@ -105,11 +105,10 @@ class OnnxRunner(Runner):
         slots = next((size for size in firsts if isinstance(size, int)), None)
         resizable = not any(isinstance(spec.shape[0], int) for spec in fed)
         # If the batch is free, an output's declared sizes may be those of the exporter's batch, and prove nothing.
-        fixed = None if resizable else slots
-        self.outputs = [
-            spec._replace(batch_axis=self._stated.get(spec.name, fixed and declared_axis(spec.shape, fixed)))
-            for spec in self.outputs
-        ]
+        if slots and not resizable:
+            axes = declared_axes([spec.shape for spec in self.outputs], slots)
+            self.outputs = [spec._replace(batch_axis=axis) for spec, axis in zip(self.outputs, axes, strict=True)]
+        self.outputs = [spec._replace(batch_axis=self._stated.get(spec.name, spec.batch_axis)) for spec in self.outputs]
         if not self.options.outputs and all(spec.batch_axis is not None for spec in self.outputs):
             return
         # A constant with a free first axis has a row for each sample.
