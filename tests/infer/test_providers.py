@@ -31,6 +31,7 @@ def numbers(count, output=0, folder="out"):
 def test_the_cpu_is_recorded_and_is_the_default(samples):
     assert fastbin.infer("m.onnx", "bins", "out").run == 3
     assert record()["runtime"] == {
+        "name": "m.onnx",
         "provider": "cpu",
         "version": f"onnxruntime {onnxruntime.__version__}",
         "options": {},

@@ -25,7 +25,6 @@ class FunctionRunner(Runner):
         self.inputs = []
         self.outputs = []
         self.identity = {"model": "a Python function"}
-        self.runtime = {"function": self._name}
 
     def __str__(self) -> str:
         return f"the function {self._name}"
