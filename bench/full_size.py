@@ -56,7 +56,8 @@ def _through_run(bench, source, max_disk):
         while process.poll() is None:
             with contextlib.suppress(TypeError):  # It has just ended.
                 megabytes = peak_megabytes(process)
-            disk = max(disk, _disk_used(results / ".fastbin/chunks"))
+            places = [*results.glob(".fastbin/run_*"), *Path("/dev/shm").glob(f"fastbin-chunks_*-{process.pid}_*")]
+            disk = max(disk, sum(map(_disk_used, places)))
             time.sleep(_LOOK_SECONDS)
     if process.returncode:
         sys.exit("fastbin run failed")
@@ -69,7 +70,7 @@ def main():
     parser.add_argument("images", type=Path, help="a folder of JPEG photographs")
     parser.add_argument("-n", "--count", type=positive, default=5000, help="default: 5000")
     parser.add_argument("--max-disk", type=byte_count, default="2G", help="for `run` (default: 2G)")
-    parser.add_argument("--scratch", type=Path, help="where the chunks go (default: the temporary folder)")
+    parser.add_argument("--scratch", type=Path, help="where the results go (default: the temporary folder)")
     args = parser.parse_args()
     photographs, rows = sorted(args.images.resolve().glob("*.jpg")), []
     if not photographs:
@@ -85,10 +86,10 @@ def main():
             if wrong := sorted(found.items() ^ wanted.items()):
                 sys.exit(f"{name}: {wrong[0][0]} is missing or differs from torchvision's tensor")
             if disk > args.max_disk:
-                sys.exit(f"{name} took {disk:,} bytes of disk")
+                sys.exit(f"{name} took {disk:,} bytes in files")
             rows.append([name, f"{seconds:.1f}", f"{args.count / seconds:.0f}", megabytes, f"{disk / 1e6:,.0f}"])
             print(f"{name}: all {len(found):,} digests are right", file=sys.stderr)
-    print(table([f"`retinamask`, {args.count:,} images", "Seconds", "Images/s", "Peak MB", "Peak disk, MB"], rows))
+    print(table([f"`retinamask`, {args.count:,} images", "Seconds", "Images/s", "Peak MB", "Peak files, MB"], rows))
 
 
 if __name__ == "__main__":

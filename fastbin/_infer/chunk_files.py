@@ -119,6 +119,12 @@ class ChunkMaker:
     def give_back(self, chunk: Chunk) -> None:
         self._spent.append(chunk)
 
+    def remove_spent(self) -> None:
+        while self._spent:
+            chunk = self._spent.pop()
+            chunk.files.clear()  # A mapping would keep its memory.
+            shutil.rmtree(chunk.folder, ignore_errors=True)
+
     def make(self, numbers: Sequence[int], tick: Callable[[], None]) -> Chunk:
         """A tensor folder like any other. Calls `tick` now and then."""
         folder = self._place / f"inputs{next(self._numbers)}"
@@ -168,10 +174,7 @@ class ChunkMaker:
                 file = spare[size].pop()
                 os.rename(file.path, path)
                 files[number] = replace(file, path=path)
-        while self._spent:
-            chunk = self._spent.pop()
-            chunk.files.clear()  # A mapping would keep its memory.
-            shutil.rmtree(chunk.folder, ignore_errors=True)
+        self.remove_spent()
         return files
 
     def _is_mapped(self, file: _File) -> bool:

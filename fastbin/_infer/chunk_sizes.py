@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fastbin._base.errors import RefusedError
@@ -16,6 +17,8 @@ from fastbin._system.memory import memory_budget
 
 _USUAL_BUDGET = 4 * 10**9
 _LEAST_IN_MEMORY = 10**9  # Chunks that are cut smaller than half of this would load the model too often.
+_FIRST_BYTES = 800 * 10**6
+_QUICK_SECONDS = 2
 _BLOCK = 4096
 # What a chunk takes beside its tensors: its folders and its manifest, and for each image a part of the journal.
 _BYTES_PER_CHUNK = 16 * _BLOCK
@@ -23,7 +26,7 @@ _BYTES_PER_IMAGE = 1024
 
 
 class ChunkSizes:
-    """A chunk has whole model batches and half the budget. `files` are all that the command may be given."""
+    """A chunk has whole model batches and at most half the budget. `files` are all that the command may be given."""
 
     def __init__(self, catalog: Catalog, files: list[int], folder: Path, options: RunOptions) -> None:
         per_file = catalog.job.packing.per_file
@@ -51,17 +54,21 @@ class ChunkSizes:
                 )
         self._room = budget // 2 - _BYTES_PER_CHUNK
 
-    def chunks(self, files: list[int]) -> list[list[int]]:
-        chunks: list[list[int]] = []
-        used = math.inf
+    def chunks(self, files: list[int], longest_call: Callable[[], float]) -> Iterator[list[int]]:
+        """They stay small while the command is quick, since fresh memory would then cost more than its calls do."""
+        chunk: list[int] = []
+        used = 0
         for batch in self._batches(files):
             size = self._bytes(batch)
-            if used + size > self._room:
-                chunks.append([])
+            room = self._room if longest_call() > _QUICK_SECONDS else min(self._room, _FIRST_BYTES)
+            if chunk and used + size > room:
+                yield chunk
+                chunk = []
                 used = 0
-            chunks[-1] += batch
+            chunk += batch
             used += size
-        return chunks
+        if chunk:
+            yield chunk
 
     def _batches(self, files: list[int]) -> list[list[int]]:
         return [files[start : start + self.files_per_batch] for start in range(0, len(files), self.files_per_batch)]

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from time import perf_counter
 
@@ -34,7 +34,7 @@ def inputs_folder(results: Path) -> str:
 
 def run_chunks(tensors: OnDemandFolder, command: Command, folder: Path, options: RunOptions) -> RunReport:
     job = tensors.job
-    sides = [sidecar.path for sidecar in job.sidecars]
+    sides = [str(sidecar.path) for sidecar in job.sidecars]
     named = NamedFiles(command.words, [folder, job.reader.source.path, *sides])
     fingerprints = {name: tensors.fingerprint(name) for name in tensors.names}
     images = (os.path.join(job.reader.root, name) for name in job.reader.whole_images.names)
@@ -44,7 +44,7 @@ def run_chunks(tensors: OnDemandFolder, command: Command, folder: Path, options:
     )
     sharing.sweep_memory()
     sizes = ChunkSizes(tensors.catalog, list(tensors.numbers.values()), folder, options)
-    pending = [file for name, file in tensors.numbers.items() if name not in results.kept]
+    pending = tensors.numbers.keys() - results.kept
     tensors.catalog.warn()
     with explaining(job), results.open(alone=True), contextlib.ExitStack() as stack:
         shutil.rmtree(job.folder.parent, ignore_errors=True)
@@ -57,9 +57,11 @@ def run_chunks(tensors: OnDemandFolder, command: Command, folder: Path, options:
         model = ModelCheck(calls, named, results, sizes.files_per_batch)
         began = perf_counter()
         model.begin(options.same_model)
-        line = _Line(calls, model, results, lambda done: options.progress and options.progress(done, len(pending)))
-        line.run(sizes.chunks(pending))
-        line.repair(lambda names: sizes.chunks([file for name, file in tensors.numbers.items() if name in names]))
+        line = _Line(
+            calls, model, results, sizes, lambda done: options.progress and options.progress(done, len(pending))
+        )
+        line.run(pending)
+        line.repair()
         share = min(command.busy_seconds / (perf_counter() - began), 1) if line.done else None
     stage = "model" if line.waited > line.starved else renderer.slowest_stage()
     return RunReport(
@@ -78,11 +80,17 @@ class _Line:
     """Takes chunks to the command, and their results to the result folder."""
 
     def __init__(
-        self, calls: Calls, model: ModelCheck, results: ResultWriter, progress: Callable[[int], object]
+        self,
+        calls: Calls,
+        model: ModelCheck,
+        results: ResultWriter,
+        sizes: ChunkSizes,
+        progress: Callable[[int], object],
     ) -> None:
         self._calls = calls
         self._model = model
         self._results = results
+        self._sizes = sizes
         self._progress = progress
         self._owners = {result: entry.name for entry in results.finished.values() for result in entry.results}
         self._ended: Call | None = None
@@ -91,23 +99,25 @@ class _Line:
         self.waited = 0.0  # The seconds in which a chunk waited for the command.
         self.starved = 0.0  # Those in which the command waited for a chunk.
 
-    def run(self, chunks: list[list[int]]) -> None:
-        for files in chunks:
+    def run(self, names: Collection[str]) -> None:
+        pending = [file for name, file in self._calls.tensors.numbers.items() if name in names]
+        for files in self._sizes.chunks(pending, lambda: self._calls.command.longest_call):
             self._idle_since = None if self._calls.running else perf_counter()
             chunk = self._calls.maker.make(files, self._tick)
             self.starved += perf_counter() - self._idle_since if self._idle_since else 0
             self._collect()
             self._calls.start(chunk)
+        self._calls.maker.remove_spent()
         self._collect()
 
-    def repair(self, chunks_of: Callable[[set[str]], list[list[int]]]) -> None:
+    def repair(self) -> None:
         """Runs the inputs again whose results look empty or cut. A short result that comes twice is the model's."""
         first = self._suspects()
         if not first:
             return
         sizes = {name: self._results.finished[name].results for name in first}
         self._results.forget(first)
-        self.run(chunks_of(set(first)))
+        self.run(first)
         folder = self._results.folder
         finished = self._results.finished
         broken = {

@@ -32,6 +32,7 @@ class Command:
         self._process: subprocess.Popen[bytes] | None = None
         self._began = 0.0
         self.busy_seconds = 0.0
+        self.longest_call = 0.0
         if not shutil.which(words[0]):
             raise RefusedError(
                 f"{words[0]} is not a program that can be run",
@@ -71,7 +72,9 @@ class Command:
         """How it failed, if it did."""
         assert self._process
         code = self._process.wait()
-        self.busy_seconds += time.perf_counter() - self._began
+        seconds = time.perf_counter() - self._began
+        self.busy_seconds += seconds
+        self.longest_call = max(self.longest_call, seconds)
         if code < 0:
             return f"{self.words[0]} was ended by signal {-code} ({signal.strsignal(-code)})"
         return f"{self.words[0]} exited with {code}" if code else None

@@ -79,8 +79,8 @@ def _short(group: list[_Result]) -> list[_Result]:
 
 def _zeroed(folder: Path, group: list[_Result]) -> list[_Result]:
     """A power cut leaves zeros in whole files, or in some of their blocks. A sparse output always has such blocks."""
-    wholly = []
-    partly = []
+    wholly: list[_Result] = []
+    partly: list[_Result] = []
     for entry, result in group:
         try:
             content = np.fromfile(folder / result, np.uint8)

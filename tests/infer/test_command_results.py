@@ -268,3 +268,13 @@ def test_a_chunk_is_a_tensor_folder_that_side_files_describe(cli):
     assert cli("run src out --list-file list", RECIPE, command).code == 0
     fastbin.run("src", "direct", fastbin.preset("imagenet", size=128), model="m.onnx")
     assert tensors("out") == tensors("direct")
+
+
+@pytest.mark.parametrize(("quick_seconds", "expected"), [(1000, [1] * 8), (0, [1, 1, 3, 3])])
+def test_chunks_grow_to_the_budget_once_a_call_is_slow(cli, monkeypatch, quick_seconds, expected):
+    monkeypatch.setattr("fastbin._infer.chunk_sizes._FIRST_BYTES", 1)
+    monkeypatch.setattr("fastbin._infer.chunk_sizes._QUICK_SECONDS", quick_seconds)
+    images("src", 8)
+    Path("overlap").touch()
+    assert cli("run src out", FLAGS, RUNNER).code == 0
+    assert [len(call["names"]) for call in calls()] == expected
