@@ -32,7 +32,7 @@ _MAPPED_BYTES = 4 << 20  # A smaller tensor is copied into its file straight fro
 
 
 @dataclass
-class _File:
+class _ChunkFile:
     path: str
     size: int
     state: tuple[int, ...] = ()  # As it was handed to the command.
@@ -94,7 +94,7 @@ class _File:
 class Chunk:
     folder: Path
     names: list[str]  # Of the files that had no bad image.
-    files: list[_File]
+    files: list[_ChunkFile]
 
 
 class ChunkMaker:
@@ -158,7 +158,7 @@ class ChunkMaker:
             write_manifest(folder, manifest, sync=False)
         return Chunk(folder, [job.files[number] for number in sorted(files)], list(files.values()))
 
-    def _files(self, folder: Path, numbers: list[int]) -> dict[int, _File]:
+    def _files(self, folder: Path, numbers: list[int]) -> dict[int, _ChunkFile]:
         """Takes what fits from the spent chunks, and removes the rest before anything new is written."""
         spare = collections.defaultdict(list)
         for chunk in self._spent:
@@ -169,7 +169,7 @@ class ChunkMaker:
         for number in numbers:
             path = f"{folder}/{self._catalog.job.files[number]}"
             size = self._catalog.file_bytes(number)
-            files[number] = _File(path, size)
+            files[number] = _ChunkFile(path, size)
             with contextlib.suppress(IndexError, OSError):
                 file = spare[size].pop()
                 os.rename(file.path, path)
@@ -177,10 +177,10 @@ class ChunkMaker:
         self.remove_spent()
         return files
 
-    def _is_mapped(self, file: _File) -> bool:
+    def _is_mapped(self, file: _ChunkFile) -> bool:
         return self.in_memory and file.size >= _MAPPED_BYTES
 
-    def _groups(self, files: dict[int, _File]) -> Iterator[tuple[dict[int, _File], bool]]:
+    def _groups(self, files: dict[int, _ChunkFile]) -> Iterator[tuple[dict[int, _ChunkFile], bool]]:
         """Files of one size that are made together, and whether they may stay open."""
         most = max(self._renderer.per_task // self._catalog.job.packing.per_file, 1)
         room = self._most_open - sum(file.descriptor is not None for file in files.values())
@@ -191,7 +191,7 @@ class ChunkMaker:
                 room -= rest[start][1].descriptor is None
                 yield dict(rest[start : start + step]), room >= 0
 
-    def _fill(self, task: tuple[dict[int, _File], bool]) -> None:
+    def _fill(self, task: tuple[dict[int, _ChunkFile], bool]) -> None:
         group, stay_open = task
         number, first = next(iter(group.items()))
         header = self._header(number)

@@ -243,14 +243,14 @@ def test_files_are_used_again_unless_the_command_kept_them(cli, monkeypatch, map
 
 def test_the_disk_is_used_where_memory_has_no_room_or_fills_up(cli, monkeypatch):
     images("src", 7)
-    write = chunk_files._File.write
+    write = chunk_files._ChunkFile.write
 
     def write_until_full(file, *parts):
         if file.path.startswith("/dev/shm") and file.path.endswith("004.bin"):
             raise OSError(errno.ENOSPC, "No space left on device", file.path)
         write(file, *parts)
 
-    monkeypatch.setattr(chunk_files._File, "write", write_until_full)
+    monkeypatch.setattr(chunk_files._ChunkFile, "write", write_until_full)
     done = report(cli("run src out --json", FLAGS, RUNNER))
     assert done["limited_by"] in ("model", "reading", "decoding") and 0 < done["model_share"] <= 1
     assert [call["at"].startswith(os.getcwd()) for call in calls()] == [False, True, True]
