@@ -1,10 +1,10 @@
 """Times whole processes in turns, until their bytes are durable, and knows how each job is started."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -15,6 +15,8 @@ from typing import NamedTuple
 import psutil
 
 from bench.datasets import Datasets
+from fastbin._bench.timing import Times as Times
+from fastbin._bench.timing import interleaved
 
 ROOT = Path(__file__).parents[1]
 FASTBIN = [sys.executable, "-m", "fastbin"]
@@ -34,19 +36,6 @@ class Program:
     words: list
     environment: dict = field(default_factory=dict)
     source: Path | None = None  # A file or folder that is read before each run, so that no rival meets it colder.
-
-
-class Times(list):
-    def __init__(self):
-        self.syncs = []  # The part of each run that came after the program's exit.
-
-    @property
-    def median(self):
-        return statistics.median(self)
-
-    def __format__(self, spec):
-        spread = f"{min(self):{spec}} to {max(self):{spec}}" if len(self) > 1 else "one run"
-        return f"{self.median:{spec}} ({spread})"
 
 
 class Watched(NamedTuple):
@@ -110,28 +99,23 @@ class Bench:
             for path in {path.stat().st_ino: path for path in files}.values():
                 path.read_bytes()
 
-    def timed(self, program):
-        """The seconds until its bytes are durable, and those of them that the `sync` took."""
+    def seconds(self, program):
+        """Until its bytes are durable."""
         began = time.perf_counter()
         self.output_of(program)
-        exited = time.perf_counter()
         os.sync()
-        return time.perf_counter() - began, time.perf_counter() - exited
-
-    def seconds(self, program):
-        return self.timed(program)[0]
+        return time.perf_counter() - began
 
     def interleaved(self, programs, runs=None, once=()):
         """Each program's seconds, from rounds that begin with another one each time. `once` names slow ones."""
-        names, times = list(programs), {name: Times() for name in programs}
-        for turn in range(runs or self.runs):
-            for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                if not (turn and name in once):
-                    self.prepare(programs[name])
-                    seconds, sync = self.timed(programs[name])
-                    times[name].append(seconds)
-                    times[name].syncs.append(sync)
-                    print(f"  {name}: {times[name][-1]:.2f} s", file=sys.stderr)
+
+        def seconds(name):
+            self.prepare(programs[name])
+            whole = self.seconds(programs[name])
+            print(f"  {name}: {whole:.2f} s", file=sys.stderr)
+            return whole
+
+        times = interleaved({name: functools.partial(seconds, name) for name in programs}, runs or self.runs, once)
         self.clear()
         return times
 

@@ -1,7 +1,6 @@
 """Whole jobs against their rivals."""
 
 import shutil
-import statistics
 
 from bench.chart import bar_chart
 from bench.datasets import COUNTS
@@ -37,11 +36,8 @@ def _checked(bench, job, rivals):
 def _race(bench, job, rivals, once=()):
     checked, times = _checked(bench, job, rivals), bench.interleaved(_programs(bench, job, rivals), once=once)
     ours = times["fastbin"].median
-    rows = [
-        [name, f"{took:.2f}", f"{statistics.median(took.syncs):.2f}", f"{took.median / ours:.2f}", *checked[name]]
-        for name, took in times.items()
-    ]
-    header = [f"`{job}`, {COUNTS[job]:,} images", "Seconds", "Of those, `sync`", "Time / fastbin's", "Peak MB", "Exact"]
+    rows = [[name, f"{took:.2f}", f"{took.median / ours:.2f}", *checked[name]] for name, took in times.items()]
+    header = [f"`{job}`, {COUNTS[job]:,} images", "Seconds", "Time / fastbin's", "Peak MB", "Exact"]
     text = f"{table(header, rows)}\n\nfastbin takes {ours / times[_FLOOR].median:.2f} times the floor's time."
     return text, [(name, COUNTS[job] / took.median, checked[name][1]) for name, took in times.items()]
 

@@ -29,12 +29,18 @@ def _time_stream(name, folder):
         began = time.perf_counter()
         batches = (batch.tensors for batch in stream(paths, "retinamask", workers=CPUS))
     else:
+        import torch
         from torch.utils.data import DataLoader
 
-        from bench.rivals.dataloader import retinamask
+        from bench.rivals.dataloader import tensor
+        from fastbin import preset
+
+        recipe = preset("retinamask")
 
         began = time.perf_counter()
-        batches = DataLoader(paths, num_workers=CPUS, collate_fn=lambda one: retinamask(one[0])[None])
+        batches = DataLoader(
+            paths, num_workers=CPUS, collate_fn=lambda one: torch.from_numpy(tensor(recipe, one[0]))[None]
+        )
     assert sum(len(batch) for batch in batches) == len(paths)
     return time.perf_counter() - began
 

@@ -1,12 +1,9 @@
-"""The floor: decode each image and write as many bytes as its tensor stores, with no arithmetic at all.
-
-The bytes come from one buffer, past the page cache, into reserved blocks. Rows of padding stay holes.
-"""
+"""The floor of `fastbin bench`, with each job's own files. Rows of padding stay holes."""
 
 import os
-import threading
 
-from bench.rivals import SIDE, arguments, direct, fitted, pairs
+from bench.rivals import SIDE, arguments, fitted, pairs
+from fastbin._bench.floor import FileExtents, run_floor
 
 _PLANE, _TILE = 4 * SIDE * SIDE, 12 * 512 * 512
 _TENSOR_BYTES = {"imagenet": 12 * 224 * 224, "veri": 12 * 256 * 256, "faces": 12 * 160 * 160, "cifar10": 12 * 128 * 128}
@@ -17,21 +14,21 @@ def tile_count(short, long):
     return len(range(0, int(long * min(2048 / long, 512 / short) + 0.5) - 512, 384)) + 1
 
 
-def work(job, items, memory):
-    for path, target in items:
-        if path:
-            pixels = cv2.imread(path, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-        if job == "coco":
-            rows = fitted(*pixels.shape[1::-1])[1]
-            direct.write(target, memory, [(channel * _PLANE, 4 * SIDE * rows) for channel in range(3)], 3 * _PLANE)
-        elif job == "swin-tiles":
-            for tile in range(tile_count(*sorted(pixels.shape[:2]))):
-                direct.write(f"{target[:-4]}_{tile}.bin", memory, [(0, _TILE)], _TILE)
-        else:
-            direct.write(target, memory, [(0, _TENSOR_BYTES[job])], _TENSOR_BYTES[job])
-        if job == "faces":
-            with open(target.replace("xb_results", "yb_results"), "wb", 0) as label:
-                label.write(bytes(8))
+def decode(item):
+    path, target = item
+    if path:
+        pixels = cv2.imread(path, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    if job == "coco":
+        rows = fitted(*pixels.shape[1::-1])[1]
+        yield FileExtents(target, [(channel * _PLANE, 4 * SIDE * rows) for channel in range(3)], 3 * _PLANE)
+    elif job == "swin-tiles":
+        for tile in range(tile_count(*sorted(pixels.shape[:2]))):
+            yield FileExtents(f"{target[:-4]}_{tile}.bin", [(0, _TILE)], _TILE)
+    else:
+        yield FileExtents(target, [(0, _TENSOR_BYTES[job])], _TENSOR_BYTES[job])
+    if job == "faces":
+        with open(target.replace("xb_results", "yb_results"), "wb", 0) as label:
+            label.write(bytes(8))
 
 
 if __name__ == "__main__":
@@ -47,7 +44,4 @@ if __name__ == "__main__":
 
         cv2.setNumThreads(0)
         todo = pairs(job, source, output)
-    shared, filled = iter(todo), direct.aligned(_PLANE)
-    filled[:_PLANE] = os.urandom(4 * SIDE) * SIDE
-    for _ in range(workers * direct.THREADS_PER_WORKER):
-        threading.Thread(target=work, args=(job, shared, filled)).start()
+    run_floor(todo, decode, workers)

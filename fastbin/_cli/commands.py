@@ -35,6 +35,7 @@ COMMANDS = {
         "compare": ("compare", "tell where two result folders differ"),
     },
     "Check this machine": {
+        "bench": ("bench", "time fastbin against a torchvision DataLoader on your images"),
         "demo": ("demo", "convert generated images and report the speed"),
         "doctor": ("doctor", "print what a bug report needs"),
     },

@@ -3,6 +3,7 @@
 import argparse
 import logging
 from pathlib import Path
+from typing import Any
 
 from fastbin._cli import datasets
 from fastbin._cli.arguments import Parser
@@ -22,21 +23,22 @@ def define_demo(parser: Parser) -> None:
     add("-j", "--workers", type=positive, metavar="N", help="threads (default: the CPUs that may be used)")
 
 
-def _generate(folder: Path, count: int) -> None:
-    """Detail at several scales, saved at COCO's quality, so that decoding takes about as long as there."""
+def generated_picture(width: int, height: int, random: Any) -> Any:
+    """Detail at several scales, so that at COCO's quality decoding takes about as long as there."""
     import numpy as np
     from PIL import Image
 
+    cells = (random.integers(0, 256, (height // cell, width // cell, 3), np.uint8) for cell in (80, 12, 2))
+    layers = [Image.fromarray(each).resize((width, height)) for each in cells]
+    return Image.blend(Image.blend(layers[0], layers[1], 0.3), layers[2], 0.1)
+
+
+def _generate(folder: Path, count: int) -> None:
+    import numpy as np
+
     random = np.random.default_rng(0)
     for index in range(count):
-        width, height = _COCO_SIZES[index % len(_COCO_SIZES)]
-        layers = [
-            Image.fromarray(random.integers(0, 256, (height // cell, width // cell, 3), np.uint8)).resize(
-                (width, height)
-            )
-            for cell in (80, 12, 2)
-        ]
-        picture = Image.blend(Image.blend(layers[0], layers[1], 0.3), layers[2], 0.1)
+        picture = generated_picture(*_COCO_SIZES[index % len(_COCO_SIZES)], random)
         picture.save(folder / f"{index:012}.jpg", quality=93, subsampling=0)
 
 
