@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fastbin._recipe.stored import dump_recipe, load_recipe
     from fastbin._recipe.torchvision import from_torchvision
     from fastbin._score.api import compare, score
+    from fastbin._steps.box_warp import BoxWarp
     from fastbin._steps.framing import Crop, Flip, Pad
     from fastbin._steps.grey import Grey
     from fastbin._steps.normalize import Arithmetic, Cast, Normalize
@@ -32,10 +33,10 @@ if TYPE_CHECKING:
     from fastbin._store.output import Output, open_output
 
 __all__ = [
-    "Arithmetic", "Batch", "Cast", "Crop", "Failure", "FastbinError", "Flip", "Grey", "ImageError", "Normalize",
-    "Output", "Pad", "Recipe", "RefusedError", "Report", "Resize", "RunReport", "Tiles", "Warp", "__version__",
-    "compare", "convert", "dump_recipe", "from_function", "from_model", "from_torchvision", "infer", "load_recipe",
-    "open_output", "preset", "run", "score", "stream",
+    "Arithmetic", "Batch", "BoxWarp", "Cast", "Crop", "Failure", "FastbinError", "Flip", "Grey", "ImageError",
+    "Normalize", "Output", "Pad", "Recipe", "RefusedError", "Report", "Resize", "RunReport", "Tiles", "Warp",
+    "__version__", "compare", "convert", "dump_recipe", "from_function", "from_model", "from_torchvision", "infer",
+    "load_recipe", "open_output", "preset", "run", "score", "stream",
 ]  # fmt: skip
 
 # Loaded on first use, so that `fastbin --help` needs neither NumPy nor OpenCV.
@@ -53,6 +54,7 @@ _HOMES = {
     "_recipe.stored": ("dump_recipe", "load_recipe"),
     "_recipe.torchvision": ("from_torchvision",),
     "_score.api": ("compare", "score"),
+    "_steps.box_warp": ("BoxWarp",),
     "_steps.framing": ("Crop", "Flip", "Pad"),
     "_steps.grey": ("Grey",),
     "_steps.normalize": ("Arithmetic", "Cast", "Normalize"),

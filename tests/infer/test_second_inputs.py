@@ -10,12 +10,11 @@ import pytest
 from PIL import Image
 
 import fastbin
-from fastbin import Crop, Flip, Normalize, Pad, Recipe, Resize
+from fastbin import BoxWarp, Crop, Flip, Normalize, Pad, Recipe, Resize
 from fastbin._recipe.devices import padded
 from fastbin._recipe.onnx_files import RECIPE_KEY
 from fastbin._sources.boxes import BoxRegion
 from fastbin._sources.sample import Sample
-from fastbin._steps.box_warp import BoxWarp
 from fastbin._store.recorded import open_record
 from fastbin._store.results import ResultFolder
 from fastbin._store.second_inputs import geometry_given, unpadded_part

@@ -12,7 +12,6 @@ from PIL import Image
 
 import fastbin
 from fastbin._infer import runners
-from fastbin._steps.box_warp import BoxWarp
 from tests.support import encoded, identities, noise, tensors
 
 BYTES = fastbin.Recipe(dtype="uint8", layout="hwc")
@@ -240,7 +239,7 @@ def test_an_id_that_two_images_could_have_is_refused(here):
 
 def test_a_box_warp_shows_the_image_around_the_box_where_its_geometry_says(here):
     dataset([(10, 1, [20, 10, 8, 12])])
-    recipe = replace(BYTES, steps=[BoxWarp(width=16, height=24, enlarge=2)])
+    recipe = replace(BYTES, steps=[fastbin.BoxWarp(width=16, height=24, enlarge=2)])
     (batch,) = fastbin.stream("a.json", recipe, boxes="found.json")
     assert batch.tensors[0].tolist() == noise(WIDTH, HEIGHT, 10)[4:28, 16:32].tolist()
     at = batch.geometry[0]
@@ -251,7 +250,7 @@ def test_a_box_warp_shows_the_image_around_the_box_where_its_geometry_says(here)
         fastbin.Recipe(steps=[fastbin.Flip(), *recipe.steps])
 
 
-WARP = BoxWarp(width=21, height=13, enlarge=1.1, fill=(1, 2, 3), resampler="opencv-cubic")
+WARP = fastbin.BoxWarp(width=21, height=13, enlarge=1.1, fill=(1, 2, 3), resampler="opencv-cubic")
 VERIFIED = {
     "hrnet": fastbin.preset("hrnet"),
     "mirrored": fastbin.preset("hrnet-mirrored", size=(288, 384)),

@@ -42,7 +42,7 @@ def test_an_expression_fails_only_the_images_that_it_gives_no_length(width, mess
         ('version = 1\nlayuot = "chw"', "unknown key 'layuot' (did you mean 'layout'?); the keys are: version,"),
         ("version = 1\ndtype = 32", "dtype is 32; the choices are: float32, float16, uint8, int8"),
         ("version = 1\n[steps]", "[[steps]]"),
-        (STEP + 'op = "blur"', "step 1: op is 'blur'; the choices are: arithmetic, cast, crop, flip, grey"),
+        (STEP + 'op = "blur"', "step 1: op is 'blur'; the choices are: arithmetic, box-warp, cast, crop, flip, grey"),
         (STEP + 'op = "crop"\nwidth = "9"\nheight = 9', "width is '9'; it must be a whole number"),
         (STEP + 'op = "crop"\nwidth = 9', "height is missing"),
         (STEP + 'op = "crop"\nwidth = 9\nheight = 0', "height is"),
