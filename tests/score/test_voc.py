@@ -91,7 +91,7 @@ def test_the_manuals_ssd(cli, monkeypatch):
         logits[:5, index + 1] = 12
         write_result("results", index, np.float32(offsets))
         write_result("results", index, np.float32(logits), 1)
-    report = report_of(cli(re.search(r"```sh\nfastbin (.*)", page)[1], "--json"))
+    report = report_of(cli(re.search(r"fastbin (.* ssd:detect .*)", page)[1], "--json"))
     assert (report["map"], report["detections"]) == (1, 2)
 
 
