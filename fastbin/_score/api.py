@@ -16,6 +16,7 @@ from fastbin._score.compare import Comparison
 from fastbin._score.inputs import inputs_of
 from fastbin._score.metrics import MetricTable, metric_named
 from fastbin._score.opening import open_predictions
+from fastbin._score.output_pairs import with_same_batches
 from fastbin._score.provenance import origin_of, require_one_model
 from fastbin._store.results import ResultFolder
 from fastbin._system.guard import OutputFile
@@ -47,7 +48,8 @@ def compare(a: PathLike, b: PathLike, options: CompareOptions) -> MetricTable:
     folders = [ResultFolder(Path(checks.path(key, path))) for key, path in (("a", a), ("b", b))]
     (inputs,) = _paths("inputs", options.inputs, 1)
     (labels,) = _paths("labels", options.labels, 1)
-    comparison = Comparison(folders, inputs_of(folders, inputs, labels, options), options)
+    ours, theirs = with_same_batches(folders, inputs_of(folders, inputs, labels, options), options)
+    comparison = Comparison(ours, theirs, options)
     if options.plot is None:
         return comparison.measure()
     from fastbin._score.plot import plot

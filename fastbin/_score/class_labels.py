@@ -10,7 +10,7 @@ from fastbin._score.predictions import ModelOutput, Predictions
 from fastbin._sources.classes import class_count
 from fastbin._sources.folders import place_at, rank_problem
 
-_WITH_BACKGROUND = 1001
+WITH_BACKGROUND = 1001
 _LIFT = 0.3  # Of top-1, for a numbering to be worth a word.
 _WITNESSES = 3  # Images that must bear it out.
 
@@ -68,7 +68,7 @@ def label_offset_for(
     if offset is None and inputs.labels_number_folders:
         offset = _folder_offset(inputs, labels, chosen, classes)
     elif offset is None:
-        offset = _background_offset(inputs, labels, chosen) if classes == _WITH_BACKGROUND else 0
+        offset = _background_offset(inputs, labels, chosen) if classes == WITH_BACKGROUND else 0
     outside = (labels + offset < 0) | (labels + offset >= (classes or np.inf))
     if outside.any():
         sample = results.samples[outside.argmax()]
@@ -94,7 +94,7 @@ def _folder_offset(inputs: Inputs, labels: np.ndarray, chosen: np.ndarray, class
         folders = max(folders, _folder_count(inputs))
     if folders == classes or (classes is None and chosen.max() < folders):
         return 0
-    if classes == _WITH_BACKGROUND == folders + 1:
+    if classes == WITH_BACKGROUND == folders + 1:
         return _unless_contradicted(1, labels, chosen)
     has = f"has {classes:,} classes" if classes else f"answers with class {chosen.max()}"
     raise RefusedError(
@@ -120,11 +120,11 @@ def _folder_count(inputs: Inputs) -> int:
 
 def _background_offset(inputs: Inputs, labels: np.ndarray, chosen: np.ndarray) -> int:
     """ImageNet's labels are 0 to 999, unless the file that numbered them has the background too."""
-    if labels.max() >= _WITH_BACKGROUND - 1:
+    if labels.max() >= WITH_BACKGROUND - 1:
         return 0
     # A recorded file may be gone, or readable only with its classes' words. Then the results must bear out the rule.
     with contextlib.suppress(FastbinError, OSError):
-        if inputs.classes and class_count(str(inputs.classes)) >= _WITH_BACKGROUND:
+        if inputs.classes and class_count(str(inputs.classes)) >= WITH_BACKGROUND:
             return 0
     return _unless_contradicted(1, labels, chosen)
 

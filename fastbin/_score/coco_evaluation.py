@@ -25,6 +25,8 @@ class CocoEvaluation:
         self._mask_areas = mask_areas
         self._waiting = list[tuple[CocoEntry, Detections]]()
         self._streams = {}
+        self._ids: list[int] = []
+        self._main: Any = None  # The finished evaluation of the first key.
         for key in keys:
             params = hotcoco.Params(_KINDS[key])
             if sigmas:
@@ -32,6 +34,7 @@ class CocoEvaluation:
             self._streams[key] = hotcoco.StreamingEval(truth.categories, _KINDS[key], params=params)
 
     def add(self, image: CocoEntry, found: Detections) -> None:
+        self._ids.append(image["id"])
         self._waiting.append((image, found))
         if len(self._waiting) == _IMAGES_PER_UPDATE:
             self._update()
@@ -69,7 +72,15 @@ class CocoEvaluation:
         metrics = {}
         for key, stream in self._streams.items():
             evaluation = stream.finalize()
+            self._main = self._main or evaluation
             evaluation.accumulate()
             evaluation.summary_lines()
             metrics[key] = [float(metric) for metric in evaluation.stats[:12]]
         return metrics
+
+    def of_subsets(self, subsets: list[np.ndarray]) -> list[float]:
+        """The first AP on each of these masks of the images. Call it after `metrics`."""
+        ids = np.array(self._ids)
+        found = self._main.slice_by({str(number): ids[taken].tolist() for number, taken in enumerate(subsets)})
+        averages = (found[str(number)]["AP"] for number in range(len(subsets)))
+        return [average if average >= 0 else np.nan for average in averages]

@@ -1,19 +1,17 @@
 """Where two result folders differ, output by output and image by image."""
 
 import logging
-from collections.abc import Sequence
 
 import numpy as np
 
 from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._options.score import CompareOptions
 from fastbin._score.class_labels import class_labels, is_vector, label_offset_for, scores_output
-from fastbin._score.inputs import Inputs
 from fastbin._score.metrics import MetricTable
-from fastbin._score.output_pairs import OutputPair, paired_outputs, with_same_batches
+from fastbin._score.output_pairs import OutputPair, paired_outputs
+from fastbin._score.predictions import Predictions
 from fastbin._score.provenance import origin_of, recipe_differences, tensors_of
 from fastbin._sources.sample import Sample
-from fastbin._store.results import ResultFolder
 from fastbin._store.tensors import TensorFile
 
 _PIECE = 1 << 18
@@ -30,19 +28,20 @@ MEASURES = np.dtype(
 class Comparison:
     """Raises its refusals when it is made. After `measure`, `tables` has a row of MEASURES per image for each pair."""
 
-    def __init__(self, folders: Sequence[ResultFolder], inputs: Inputs, options: CompareOptions) -> None:
-        self.a, self.b = with_same_batches(folders, inputs, options)
+    def __init__(self, a: Predictions, b: Predictions, options: CompareOptions) -> None:
+        self.a = a
+        self.b = b
         self._options = options
         self.pairs, self._unpaired = paired_outputs(self.a, self.b, options)
         self.tables = [np.zeros(self.a.images, MEASURES) for _ in self.pairs]
         self._places: list[tuple[TensorFile, Sample]] = []
 
-    def measure(self) -> MetricTable:
+    def measure(self, with_accuracy: bool = True) -> MetricTable:
         for batch, measured in self.a.map(self._measure):
             for table, rows in zip(self.tables, measured, strict=True):
                 table[len(self._places) : len(self._places) + len(rows)] = rows
             self._places += [(batch, sample) for sample in batch.samples]
-        accuracy = self._accuracy()
+        accuracy = self._accuracy() if with_accuracy else None
         outputs = [self._summary(pair, table, accuracy) for pair, table in zip(self.pairs, self.tables, strict=True)]
         tensors = [tensors_of(side) for side in (self.a, self.b)]
         origins = [origin_of(side) for side in (self.a, self.b)]

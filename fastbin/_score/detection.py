@@ -5,6 +5,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from PIL import Image
@@ -20,6 +21,7 @@ from fastbin._score.heads.function import FunctionHead
 from fastbin._score.heads.head import Detections
 from fastbin._score.heads.masks import decoded
 from fastbin._score.heads.nms import iou_table
+from fastbin._score.image_scores import ImageScores
 from fastbin._score.inputs import stem_of
 from fastbin._score.metrics import MetricTable
 from fastbin._score.numbering import Numberings
@@ -29,6 +31,16 @@ from fastbin._store.tensors import TensorFile
 from fastbin._system.guard import OutputFile
 
 _DRAWN_SCORE = 0.3
+
+
+class Matcher(Protocol):
+    """A rule by which detections are matched with objects, and counted."""
+
+    def add(self, image: CocoEntry, found: Detections) -> None: ...
+
+    def metrics(self) -> MetricTable: ...
+
+    def of_subsets(self, subsets: list[np.ndarray]) -> list[float]: ...
 
 
 class DetectionReader:
@@ -69,20 +81,27 @@ class DetectionReader:
         if annotations.suffix.lower() != ".json" and listing.suffix.lower() in (".txt", ".xml"):
             yield from (listing for sample in self._results.samples if stem_of(sample.image) == listing.stem)
 
-    def run(self, count: Callable[[CocoEntry, Detections], None], finish: Callable[[], MetricTable]) -> MetricTable:
-        """Gives each image to `count`, and reports what `finish` makes of them."""
+    def run(self, matcher: Matcher) -> MetricTable:
+        mistakes = []
         with _json_list(self._listing) as write:
             for batch, found_in_batch in self._results.map(self._detect):
                 for sample, found in zip(batch.samples, found_in_batch, strict=True):
                     image = self._frames.images[sample.name]
-                    count(image, found)
+                    matcher.add(image, found)
                     self._count += len(found.scores)
                     if write:
                         write(map(self.truth.written_ids, as_coco(image["id"], found)))
-                    if self._to_draw:
+                    if self._to_draw or self._results.wants_image_scores:
                         shown = found.where(found.scores >= _DRAWN_SCORE)
-                        self._to_draw.offer(sample, _mistakes(shown, self.truth.objects(image)), shown)
-            metrics = finish()
+                        mistakes.append(_mistakes(shown, self.truth.objects(image)))
+                    if self._to_draw:
+                        self._to_draw.offer(sample, mistakes[-1], shown)
+            metrics = matcher.metrics()
+        if self._results.wants_image_scores:
+            answer = "{} missed object(s) or false detection(s)".format
+            self._results.image_scores = ImageScores(
+                self._results.samples, -np.array(mistakes), lambda at: answer(mistakes[at]), matcher.of_subsets
+            )
         if self._to_draw:
             self._to_draw.draw(self._paint)
         head = self.head

@@ -49,7 +49,7 @@ class ImagesToDraw:
         self, folder: PathLike, results: Predictions, images: PathLike | None, truth: Iterable[PathLike] = ()
     ) -> None:
         self._folder = Path(folder)
-        self._photographs = _Photographs(results, images)
+        self._photographs = Photographs(results, images)
         self._first: list[tuple[float, Sample, Any]] = []
         self._worst: list[tuple[float, Sample, Any]] = []
         samples = results.samples
@@ -91,7 +91,7 @@ def _short_stem(sample: Sample) -> str:
     return stem_of(sample.image)[:60]
 
 
-class _Photographs:
+class Photographs:
     """Plain files where there are such, which spares listing the source. Otherwise, the source's own reader."""
 
     def __init__(self, results: Predictions, images: PathLike | None) -> None:

@@ -22,14 +22,14 @@ from fastbin._steps.step import Geometry
 from fastbin._store.recorded import RecordedFolder, open_record
 from fastbin._store.result_names import joint_stems
 from fastbin._store.results import ResultFolder
-from fastbin._store.tensors import TensorFile
+from fastbin._store.tensors import JobFolder, TensorFile
 
 
 @dataclass(frozen=True)
 class Inputs:
     origin: Path  # The folder or the label file that says all this.
     files: list[TensorFile]
-    record: RecordedFolder | None = None
+    record: JobFolder | None = None
     labels_number_folders: bool = False
     part: str = ""  # Why these are not all of the dataset's images.
     classes: PathLike | None = None  # The file that numbered the labels.
@@ -76,6 +76,14 @@ def inputs_of(
     return _numbered_by(options.classes, found, bool(labels)) if options.classes else found
 
 
+def inputs_in(tensors: JobFolder, names: Sequence[str], options: ResultOptions, as_text: bool) -> Inputs:
+    """As `inputs_of`, for these files of tensors that are at hand."""
+    found = _of_files(tensors, list(map(tensors.file, names)))
+    if options.labels:
+        found = _relabelled(found, LabelFile(Path(options.labels[0]), options, as_text), options.partial)
+    return _numbered_by(options.classes, found, bool(options.labels)) if options.classes else found
+
+
 def _found(
     folders: Sequence[ResultFolder], inputs: Path | None, labels: LabelFile | None, options: ResultOptions
 ) -> Inputs:
@@ -105,12 +113,16 @@ def _recorded(record: RecordedFolder) -> Inputs:
     files = list(map(record.file, record.names))
     if not files:
         raise RefusedError(f"{record.path} records no tensors", "convert the images again, and give that folder")
+    return _of_files(record, files)
+
+
+def _of_files(record: JobFolder, files: list[TensorFile]) -> Inputs:
     source = record.manifest.source
     part = "; ".join(_subsets(record, files))
     return Inputs(record.path, files, record, source.numbers_folders, part, source.options.get("classes"))
 
 
-def _subsets(record: RecordedFolder, files: list[TensorFile]) -> Iterator[str]:
+def _subsets(record: JobFolder, files: list[TensorFile]) -> Iterator[str]:
     """Each way in which a job took less than its source."""
     manifest = record.manifest
     options = manifest.source.options
@@ -136,7 +148,7 @@ def _subsets(record: RecordedFolder, files: list[TensorFile]) -> Iterator[str]:
         yield "the images of a short last batch were left out (--last-batch drop)"
 
 
-def _source_size(record: RecordedFolder) -> int | None:
+def _source_size(record: JobFolder) -> int | None:
     with contextlib.suppress(FastbinError, OSError):
         return len(as_samples(open_source(record.manifest.source), record.recipe).names)
     return None

@@ -16,19 +16,19 @@ from fastbin._store.tensors import TensorFile
 def open_mirrored(plain: Predictions, path: Path, inputs: PathLike | None) -> tuple[Predictions, dict[str, TensorFile]]:
     """With each plain file's partner. Results that nothing describes are named like the plain ones."""
     recorded = bool(ResultFolder(path).inputs or inputs)
-    if path.samefile(plain.folder.path):
+    if path.resolve() == plain.folder.path.resolve():
         raise RefusedError(f"{path} is given twice", "give --mirrored the results of the mirrored tensors")
     tensors = Path(inputs) if inputs else None if recorded else plain.inputs.origin
     mirrored = open_predictions(path, tensors, None, plain.options)
     require_one_model(plain, mirrored)
-    by_stem = {Path(batch.name).stem: batch for batch in mirrored.batches}
+    by_samples = {tuple(one.name for one in batch.samples): batch for batch in mirrored.batches}
     partners = {}
     for batch in plain.batches:
-        other = by_stem.get(Path(batch.name).stem)
-        if not other or [one.name for one in other.samples] != [one.name for one in batch.samples]:
+        other = by_samples.get(tuple(one.name for one in batch.samples))
+        if not other:
             raise RefusedError(
-                f"{path} has no result for the boxes of {batch.name}",
-                "convert the mirrored tensors with the same source, boxes, names and batch size, and run all",
+                f"{path} has no result for the box {batch.samples[0].name}",
+                "convert the mirrored tensors with the same source, boxes and batch size, and run all",
             )
         partners[batch.name] = other
     sample = plain.batches[0].samples[0]

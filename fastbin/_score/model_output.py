@@ -17,7 +17,6 @@ from fastbin._base.text import show_shape
 from fastbin._score.metrics import MetricTable
 from fastbin._store.result_arrays import whole_numbers
 from fastbin._store.result_dtypes import only_dtype
-from fastbin._store.results import PROBED_FILES
 from fastbin._store.tensors import TensorFile
 
 _AGAIN = "run the model on its input again"
@@ -77,7 +76,7 @@ class ModelOutput:
     @functools.cached_property
     def usual(self) -> TensorFile:
         """A full batch whose file has the commonest size, so that an error blames the odd file."""
-        batches = self.results.batches[:PROBED_FILES]
+        batches = self.results.batches[: self.results.folder.probed_files]
         batches = [batch for batch in batches if len(batch.samples) == self.results.batch_size] or batches
         sizes = list(map(self.size, batches))
         counts = collections.Counter(sizes)

@@ -16,6 +16,7 @@ from fastbin._score.coco_evaluation import CocoEvaluation
 from fastbin._score.drawing import ImagesToDraw
 from fastbin._score.heads.head import Detections
 from fastbin._score.heatmaps import Heatmaps, peaks, with_mirrored
+from fastbin._score.image_scores import ImageScores
 from fastbin._score.metrics import MetricTable
 from fastbin._score.mirrored import open_mirrored
 from fastbin._score.postprocess import Postprocessor
@@ -207,6 +208,7 @@ class PoseScorer:
                 by_image[sample.image] += [pose] * (pose.category >= 0)
         sizes = {sample.image: sample.size for sample in self._results.samples}
         evaluation = CocoEvaluation(self._truth, ["keypoints"], False, self._sigmas.tolist())
+        badness = []
         for name, image in self._images.items():
             poses = self._after_nms(by_image.pop(name, []))
             keypoints = np.array([pose.keypoints for pose in poses]).reshape(-1, self._truth.keypoints, 3)
@@ -215,9 +217,17 @@ class PoseScorer:
             scores = np.array([pose.score for pose in poses])
             labels = np.array([pose.category for pose in poses], np.int64)
             evaluation.add(image, Detections(boxes=boxes, scores=scores, labels=labels, keypoints=keypoints))
+            if self._to_draw or self._results.wants_image_scores:
+                badness.append(self._badness(image, keypoints))
             if self._to_draw and name in sizes:
-                self._to_draw.offer(Sample(name, size=sizes[name]), self._badness(image, keypoints), keypoints)
+                self._to_draw.offer(Sample(name, size=sizes[name]), badness[-1], keypoints)
         metrics = evaluation.metrics()
+        if self._results.wants_image_scores:
+            images = [Sample(name, size=sizes.get(name)) for name in self._images]
+            answer = "the poses lack {:.3f} of OKS in all".format
+            self._results.image_scores = ImageScores(
+                images, -np.array(badness), lambda at: answer(badness[at]), evaluation.of_subsets
+            )
         if self._to_draw:
             limbs = stated(self._truth.path, "skeleton")
             self._to_draw.draw(

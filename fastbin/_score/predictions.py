@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from fastbin._base.checks import PathLike
 from fastbin._base.errors import RefusedError
 from fastbin._options.score import ResultOptions
+from fastbin._score.image_scores import ImageScores
 from fastbin._score.inputs import Inputs
 from fastbin._score.metrics import MetricTable
 from fastbin._score.model_output import ModelOutput
@@ -27,6 +28,12 @@ _OUTPUTS_SHOWN = 12
 
 class Predictions:
     """What a metric reads. `batches` are the input files that have results. `dtypes` were stated by `flag`."""
+
+    #: Set it before a metric reads these. The metric then leaves `image_scores`.
+    wants_image_scores = False
+    image_scores: ImageScores | None = None
+    #: The metric's first key on what has been read, where that is cheap to tell.
+    so_far: float | None = None
 
     def __init__(
         self,
@@ -121,16 +128,22 @@ class Predictions:
 
     def map(self, work: Callable[[TensorFile], _R]) -> Iterator[tuple[TensorFile, _R]]:
         """Each batch with what `work` made of it, in order. Only a few are under way at a time."""
-        first = self.stems[self.batches[0].name]
-        size = sum(self.folder.size(first, output) for output in self.folder.outputs)
-        step = max(1, min(_BYTES_PER_TASK // (size + 1), _FILES_PER_TASK))
-        tasks = (self.batches[start : start + step] for start in range(0, len(self.batches), step))
         done = 0
-        for pairs in in_order(lambda task: [(batch, work(batch)) for batch in task], tasks, self.threads):
+        for pairs in self._worked(work):
             yield from pairs
             done += sum(len(batch.samples) for batch, _ in pairs)
             if self.options.progress:
                 self.options.progress(done, self.images)
+
+    def _worked(self, work: Callable[[TensorFile], _R]) -> Iterator[list[tuple[TensorFile, _R]]]:
+        first = self.stems[self.batches[0].name]
+        step = files_per_task(sum(self.folder.size(first, output) for output in self.folder.outputs))
+        tasks = (self.batches[start : start + step] for start in range(0, len(self.batches), step))
+        return in_order(lambda task: [(batch, work(batch)) for batch in task], tasks, self.threads)
+
+
+def files_per_task(file_bytes: int) -> int:
+    return max(1, min(_BYTES_PER_TASK // (file_bytes + 1), _FILES_PER_TASK))
 
 
 def _others(items: Sequence[object]) -> str:

@@ -13,6 +13,7 @@ from fastbin._store.changes import Evidence, changed
 from fastbin._store.history import History
 from fastbin._store.manifest import HIDDEN
 from fastbin._store.recorded import RecordedFolder
+from fastbin._store.tensors import JobFolder
 
 _SECOND = 10**9
 
@@ -28,13 +29,13 @@ def origin_of(results: Predictions) -> MetricTable:
     }
 
 
-def tensors_of(results: Predictions) -> RecordedFolder | None:
+def tensors_of(results: Predictions) -> JobFolder | None:
     """The record of what the model was given. Another folder's record says nothing about that."""
     record = results.inputs.record
     return results.folder.inputs or (record if record and not record.holds_results else None)
 
 
-def recipe_differences(old: RecordedFolder, new: RecordedFolder) -> list[str]:
+def recipe_differences(old: JobFolder, new: JobFolder) -> list[str]:
     return old.manifest.differences(replace(old.manifest, recipe=new.recipe))
 
 
@@ -63,7 +64,7 @@ def require_current(results: Predictions, any_recipe: bool) -> None:
     """Refuses results that were made from other tensors than their inputs are now."""
     record = results.inputs.record
     own = results.folder.inputs
-    if not record or record is own:
+    if not isinstance(record, RecordedFolder) or record is own:
         return
     if not own:
         if not record.holds_results:

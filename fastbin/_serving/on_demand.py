@@ -19,8 +19,7 @@ from fastbin._serving.catalog import Catalog
 from fastbin._serving.rendering import Renderer
 from fastbin._store.changes import Evidence, changed
 from fastbin._store.history import History
-from fastbin._store.manifest import Manifest
-from fastbin._store.tensors import TensorFile, TensorFolder, fingerprint
+from fastbin._store.tensors import JobFolder, TensorFile, fingerprint
 from fastbin._system.machine import usable_cpus
 from fastbin._system.memory import memory_budget
 
@@ -32,17 +31,14 @@ class _StartedBatches(NamedTuple):
     tasks: list[Future[None]]
 
 
-class OnDemandFolder(TensorFolder):
+class OnDemandFolder(JobFolder):
     """`names` are in the order in which the source is read."""
-
-    manifest: Manifest
 
     def __init__(self, job: Job, options: WorkOptions) -> None:
         self.job = job
         self.catalog = Catalog(job, options.limit)
         self.workers = options.workers or usable_cpus()
-        self.path = Path()
-        self.manifest = self.catalog.manifest()
+        super().__init__(Path(), self.catalog.manifest())
         files = job.reader.in_reading_order(list(self.catalog.selection.files), job.packing.per_file)
         #: Each file's number in the job.
         self.numbers = {job.files[file]: file for file in files}
@@ -149,6 +145,10 @@ class OnDemandFolder(TensorFolder):
         now = Evidence.present(self.job.reader, self.job.packing.images(files, counts[records]))
         same = known.keys() - files.repeat(counts[records])[changed(then, now)].tolist()
         return {name for name, number in self.numbers.items() if number not in same}
+
+    def shortfall(self) -> str | None:
+        bad = len(self.catalog.errors)
+        return f"has {bad:,} bad image(s), whose files are left out" if bad else None
 
     def whole_job(self) -> Collection[str]:
         return {name for number, name in enumerate(self.job.files) if not self.catalog.is_bad(number)}

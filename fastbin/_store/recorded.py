@@ -17,13 +17,13 @@ from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._base.text import natural_order
 from fastbin._recipe.recipe import spec_of
 from fastbin._sources import open_source
-from fastbin._sources.regions import as_samples, sampling_of
+from fastbin._sources.regions import as_samples
 from fastbin._sources.sample import Sample
 from fastbin._store.foreign import ForeignFolder
 from fastbin._store.inventory import Inventory
 from fastbin._store.manifest import HIDDEN, Manifest, read_manifest
 from fastbin._store.naming import Packing, file_names, header_bytes
-from fastbin._store.tensors import TensorFile, TensorFolder, fingerprint, read_file
+from fastbin._store.tensors import JobFolder, TensorFile, fingerprint, read_file
 
 RESULTS_FILE = "results.json"  # In `.fastbin/`, it marks a folder of results.
 _AGAIN = "run the conversion again"
@@ -35,17 +35,11 @@ def listing_notes(names: Sequence[str], packing: Packing) -> dict[str, Any]:
     return {"images": len(names), "listing": zlib.crc32("\0".join(ordered).encode("utf-8", "surrogatepass"))}
 
 
-class RecordedFolder(TensorFolder):
+class RecordedFolder(JobFolder):
     """`names` are in natural order. In a tensor folder, they are those that are there, unless all are gone."""
 
-    manifest: Manifest
-
     def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path = path
-        self.manifest = manifest
-        self.recipe = manifest.recipe
-        self.packing = manifest.packing
-        self.sampling = sampling_of(manifest.source, manifest.recipe)
+        super().__init__(path, manifest)
         self.holds_results = (path / HIDDEN / RESULTS_FILE).exists()
         self._sample_shape = manifest.recipe.shape
         self._inventory = inventory = Inventory(path)
@@ -114,7 +108,6 @@ class RecordedFolder(TensorFolder):
         return np.memmap(path, dtype, "r", start, shape)
 
     def shortfall(self) -> str | None:
-        """How the files fall short of the job, if they do."""
         held = self.history.images["sources"][self._rows(self.names)]
         found = listing_notes(held.tolist(), self.packing)
         wanted = self._wanted()

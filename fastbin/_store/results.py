@@ -14,6 +14,7 @@ from fastbin._store.recorded import find_record
 from fastbin._store.result_arrays import array_of, is_raw
 from fastbin._store.result_dtypes import DTYPES, possible_dtypes
 from fastbin._store.result_record import Finished, ResultRecord, TensorSpec, read_result_record
+from fastbin._store.second_inputs import read_second_inputs
 
 PROBED_FILES = 64
 _PROBED_BYTES = 1 << 14
@@ -21,6 +22,9 @@ _PROBED_BYTES = 1 << 14
 
 class ResultFolder:
     """`names` has the result files that are there, by their input's stem and then by the output's number."""
+
+    #: How many files show what an output's usual size is.
+    probed_files = PROBED_FILES
 
     def __init__(self, path: Path) -> None:
         if not path.is_dir():
@@ -77,6 +81,9 @@ class ResultFolder:
                     "convert with --names index, and run the model again",
                 )
         return stems
+
+    def second_inputs(self) -> dict[str, list[str]] | None:
+        return read_second_inputs(self.path)
 
     def written(self, stem: str, output: int) -> int:
         """When, in nanoseconds."""

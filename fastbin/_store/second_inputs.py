@@ -13,10 +13,10 @@ from fastbin._steps.box_warp import box_warp_of
 from fastbin._steps.geometry import walk
 from fastbin._steps.step import Geometry, Step
 from fastbin._store.manifest import HIDDEN
+from fastbin._store.tensors import JobFolder
 from fastbin._system.files import write_atomically
 
 if TYPE_CHECKING:
-    from fastbin._store.recorded import RecordedFolder
     from fastbin._store.results import ResultFolder
 
 #: The kinds that tell a model where the padding is. Kinds are stored words.
@@ -43,7 +43,7 @@ def unpadded_part(sample: Sample, steps: Sequence[Step]) -> tuple[int, int, int,
     return round(min(across)), round(min(down)), round(max(across)), round(max(down))
 
 
-def geometry_given(results: ResultFolder, inputs: RecordedFolder | None) -> frozenset[str] | None:
+def geometry_given(results: ResultFolder, inputs: JobFolder | None) -> frozenset[str] | None:
     """The kinds of geometry input that the model was given, such as "mask". None if nothing records that.
 
     Another tool's model is taken to have had those that `convert` wrote together with its tensors.
@@ -53,7 +53,7 @@ def geometry_given(results: ResultFolder, inputs: RecordedFolder | None) -> froz
     elif "command" in results.record.runner:
         found = None
     else:
-        found = read_second_inputs(results.path)
+        found = results.second_inputs()
         if found is None and results.record.runner.get("list of constants"):  # From an earlier release.
             return frozenset()
     if found is None or not all(found.values()):

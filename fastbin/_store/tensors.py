@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbin._base.errors import FastbinError
+from fastbin._sources.regions import sampling_of
 from fastbin._sources.sample import Sample
 from fastbin._store.history import History
 from fastbin._store.manifest import Manifest
@@ -58,6 +59,24 @@ class TensorFolder(abc.ABC):
 
     def journal_lines(self, names: Sequence[str]) -> Iterable[dict[str, Any]]:
         return ()
+
+
+class JobFolder(TensorFolder):
+    """The tensors that a recipe makes of a source, whether they are stored or not."""
+
+    manifest: Manifest
+    holds_results = False
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path = path
+        self.manifest = manifest
+        self.recipe = manifest.recipe
+        self.packing = manifest.packing
+        self.sampling = sampling_of(manifest.source, manifest.recipe)
+
+    @abc.abstractmethod
+    def shortfall(self) -> str | None:
+        """How the files fall short of the job, if they do."""
 
 
 def fingerprint(*parts: object) -> str:

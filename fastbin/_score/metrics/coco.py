@@ -49,7 +49,7 @@ class Coco(DetectorMetric):
             self._check_sigmas(truth.keypoints)
         keys = ["box", extra] if extra else ["box"]
         evaluation = CocoEvaluation(truth, keys, detector.head.has_mask_areas, self.sigmas)
-        return detector.run(evaluation.add, evaluation.metrics)
+        return detector.run(evaluation)
 
     def _check_sigmas(self, keypoints: int) -> None:
         if (len(self.sigmas) if self.sigmas else _COCO_KEYPOINTS) != keypoints or min(self.sigmas or [1]) <= 0:

@@ -16,6 +16,7 @@ from fastbin._options.record import option
 from fastbin._options.values import FOLDER, NUMBER, OFFSET, SHAPE, SWITCH, choice, parsed
 from fastbin._score.class_planes import MAX_CLASSES, PlaneForm, answer_planes, on_mask, settled
 from fastbin._score.drawing import DrawingMetric, ImagesToDraw
+from fastbin._score.image_scores import ImageScores
 from fastbin._score.joining import Canvas, WholeImages, are_proportional
 from fastbin._score.mask_ids import PREDICTED, RIGHT, TRUE, MaskIds, pixel_counts
 from fastbin._score.masks import MaskTensors, open_masks
@@ -121,6 +122,7 @@ class _Segmentation:
         totals = np.zeros((5, 0), np.int64)
         first = strayed = None
         any_white = False
+        kept: list[tuple[Sample, np.ndarray]] = []
         for place, judged in enumerate(self._images.map(self._read, self._judge)):
             first = first or judged
             if judged.classes != first.classes:
@@ -132,6 +134,9 @@ class _Segmentation:
             totals = np.pad(totals, ((0, 0), (0, max(counts.shape[1] - totals.shape[1], 0))))
             totals[:, : counts.shape[1]] += counts
             any_white |= judged.any_white
+            if self._results.wants_image_scores:
+                kept.append((judged.image, _present(counts)))
+                self._results.so_far = self._mean_iou(totals)
             if to_draw:
                 to_draw.offer(judged.image, 1 - counts[RIGHT].sum() / max(counts[TRUE].sum(), 1), judged.picture)
         assert first
@@ -140,19 +145,41 @@ class _Segmentation:
         self._ids.check(totals, first.classes, any_white)
         if to_draw:
             to_draw.draw(draw_classes)
+        if kept:
+            self._results.image_scores = self._image_scores(kept, totals.shape[1])
         return self._report(totals)
 
-    def _report(self, totals: np.ndarray) -> MetricTable:
+    def _image_scores(self, kept: list[tuple[Sample, np.ndarray]], classes: int) -> ImageScores:
+        images, parts = zip(*kept, strict=True)
+        owners = np.arange(len(parts)).repeat([part.shape[1] for part in parts])
+        columns = np.hstack(parts)
+
+        def of_subset(taken: np.ndarray) -> float:
+            *counts, labels = columns[:, taken[owners]]
+            return self._mean_iou(np.array([np.bincount(labels, row, classes) for row in counts]))
+
+        shares = np.array([part[RIGHT].sum() / max(part[TRUE].sum(), 1) for part in parts])
+        return ImageScores(
+            images, shares, lambda at: f"pixel accuracy {shares[at]:.4f}", lambda subsets: list(map(of_subset, subsets))
+        )
+
+    def _mean_iou(self, totals: np.ndarray) -> float:
+        ious = [iou for iou in self._ious(totals) if iou is not None]
+        return float(np.mean(ious)) if ious else math.nan
+
+    def _ious(self, totals: np.ndarray) -> list[float | None]:
         unions = (totals[PREDICTED] + totals[TRUE] - totals[RIGHT]).tolist()
         # An ignored class that the model predicts is a mistake for the true class, and has no IoU of its own.
-        per_class = [
+        return [
             int(totals[RIGHT, label]) / union if union and label - self._ids.offset not in self._ids.ignored else None
             for label, union in enumerate(unions)
         ]
+
+    def _report(self, totals: np.ndarray) -> MetricTable:
         return self._images.report(
-            miou=float(np.mean([iou for iou in per_class if iou is not None])),
+            miou=self._mean_iou(totals),
             pixel_accuracy=float(totals[RIGHT].sum() / totals[TRUE].sum()),
-            iou=per_class,
+            iou=self._ious(totals),
             label_offset=self._ids.offset,
             **({} if self._function else self._output.describe()),
         )
@@ -208,6 +235,12 @@ class _Segmentation:
                 "give --inputs with a folder that a recipe of steps made, or --stretch if it was stretched",
             )
         return known or Canvas.of_size(mask)
+
+
+def _present(counts: np.ndarray) -> np.ndarray:
+    """The columns of the classes that an image has, with the class as a last row."""
+    labels = np.flatnonzero(counts.any(axis=0))
+    return np.vstack([counts[:, labels], labels])
 
 
 def _unlike(origin: str, planes: int, other: str, others: int) -> FastbinError:

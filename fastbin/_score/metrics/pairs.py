@@ -14,6 +14,7 @@ from fastbin._base.text import read_text
 from fastbin._options.record import option
 from fastbin._options.values import FILE, SWITCH
 from fastbin._score.features import POSTPROCESS_HELP, read_features
+from fastbin._score.image_scores import ImageScores
 from fastbin._score.inputs import stem_of
 from fastbin._score.metrics import Metric, MetricTable, read_from
 from fastbin._score.postprocess import FUNCTION
@@ -61,11 +62,20 @@ def _verify_pairs(results: Predictions, pairs: PathLike, postprocess: Any, norma
         )
     folds = []
     thresholds = []
+    verdicts = []
     in_all = right.sum(axis=1)
     for fold in np.array_split(right, _FOLDS, axis=1):
         best = (in_all - fold.sum(axis=1)).argmax()
         folds.append(float(fold[best].mean()))
+        verdicts.append(fold[best])
         thresholds.append(round(float(_THRESHOLDS[best]), 2))
+    samples = results.samples
+
+    def describe(at: int) -> str:
+        person = "the same person" if same[at] else "another person"
+        return f"distance {distances[at]:.3f} to {samples[present[at][1]].name}, which shows {person}"
+
+    results.image_scores = ImageScores([samples[one] for one, _, _ in present], np.concatenate(verdicts), describe)
     return results.report(
         accuracy=float(np.mean(folds)), folds=folds, thresholds=thresholds, pairs=len(present), **described
     )

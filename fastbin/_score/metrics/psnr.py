@@ -17,6 +17,7 @@ from fastbin._base.text import show_shape
 from fastbin._options.record import option
 from fastbin._options.values import FOLDER, OFFSET, choice, number, parsed
 from fastbin._score.drawing import DrawingMetric, ImagesToDraw
+from fastbin._score.image_scores import ImageScores
 from fastbin._score.joining import WholeImages
 from fastbin._score.masks import truth_paths
 from fastbin._score.metrics import Metric, MetricTable, read_from
@@ -137,14 +138,21 @@ class _Restoration:
     def measure(self) -> MetricTable:
         metric = self._metric
         to_draw = ImagesToDraw(metric.draw, self._results, metric.images, [metric.truth]) if metric.draw else None
-        rows = []
+        rows: list[dict[str, Any]] = []
+        images = []
+        total = 0.0
         for judged in self._images.map(self._read, self._judge):
             rows.append({"image": judged.image.name, "psnr": judged.psnr, "ssim": judged.ssim})
+            images.append(judged.image)
+            total += judged.psnr
+            self._results.so_far = total / len(rows)
             if to_draw:
                 to_draw.offer(judged.image, 10 ** (-judged.psnr / 10), judged.picture)
         if to_draw:
             to_draw.draw(draw_restored)
         columns: dict[str, Any] = {key: [row[key] for row in rows] for key in metric.keys}
+        decibels = np.array(columns["psnr"])
+        self._results.image_scores = ImageScores(images, decibels, lambda at: f"{decibels[at]:.2f} dB")
         return self._images.report(
             **{key: float(np.mean(column)) for key, column in columns.items() if None not in column},
             worst=heapq.nsmallest(_WORST_IMAGES, rows, key=lambda row: row["psnr"]),

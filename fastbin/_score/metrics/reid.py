@@ -11,6 +11,7 @@ from fastbin._base.errors import RefusedError
 from fastbin._options.record import option
 from fastbin._options.values import SWITCH
 from fastbin._score.features import POSTPROCESS_HELP, read_features
+from fastbin._score.image_scores import ImageScores
 from fastbin._score.inputs import stem_of
 from fastbin._score.metrics import Metric, MetricTable
 from fastbin._score.postprocess import FUNCTION
@@ -62,8 +63,8 @@ def _reid(query: Predictions, gallery: Predictions, postprocess: Any, normalize:
     lengths = np.einsum("ij,ij->i", entries, entries)
     step = max(1, _DISTANCES_PER_BLOCK // len(entries))
 
-    def judge(start: int) -> list[tuple[float, int]]:
-        """The average precision and the first match's rank of each query in a block that has a match."""
+    def judge(start: int) -> list[tuple[float, int, int]]:
+        """The average precision, the first match's rank and the index of each query in a block that has a match."""
         judged = []
         # A query's own length is the same along its row, and so does not change the order.
         for index, distances in enumerate(lengths - 2 * (queries[start : start + step] @ entries.T), start):
@@ -71,7 +72,7 @@ def _reid(query: Predictions, gallery: Predictions, postprocess: Any, normalize:
             counted = ~(same & (gallery_cameras == query_cameras[index])) & (gallery_ids != _JUNK)
             ranks = np.flatnonzero(same[counted][np.argsort(distances[counted], kind="stable")])
             if len(ranks):
-                judged.append((float(np.mean(np.arange(1, len(ranks) + 1) / (ranks + 1))), int(ranks[0])))
+                judged.append((float(np.mean(np.arange(1, len(ranks) + 1) / (ranks + 1))), int(ranks[0]), index))
         return judged
 
     judged = []
@@ -85,7 +86,11 @@ def _reid(query: Predictions, gallery: Predictions, postprocess: Any, normalize:
             f"no query in {query.folder.path} has a match from another camera in {gallery.folder.path}",
             "give the query's results first and the gallery's second",
         )
-    precisions, firsts = np.array(judged).T
+    precisions, firsts, _ = np.array(judged).T
+    samples = query.samples
+    answer = "AP {:.3f}; the first match has rank {:.0f}".format
+    matched = [samples[index] for _, _, index in judged]
+    query.image_scores = ImageScores(matched, precisions, lambda at: answer(precisions[at], firsts[at] + 1))
     return {
         "map": float(precisions.mean()),
         **{f"rank{rank}": float(np.mean(firsts < rank)) for rank in (1, 5, 10)},

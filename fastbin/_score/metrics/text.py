@@ -12,6 +12,7 @@ from fastbin._base.errors import RefusedError
 from fastbin._options.record import ValueKind, option
 from fastbin._options.values import SWITCH, TEXT, choice
 from fastbin._score import ctc
+from fastbin._score.image_scores import ImageScores
 from fastbin._score.metrics import Metric, MetricTable, read_from
 from fastbin._score.postprocess import FUNCTION, Postprocessor
 from fastbin._score.predictions import ModelOutput, Predictions
@@ -64,6 +65,9 @@ class Text(Metric):
             {"image": samples[at].name, "label": labels[at], "text": texts[at], "edit_similarity": similarities[at]}
             for at in heapq.nsmallest(_WORST_IMAGES, wrong, key=similarities.__getitem__)
         ]
+        answer = "{!r}; the label is {!r}".format
+        exact = np.equal(similarities, 1)
+        results.image_scores = ImageScores(samples, exact, lambda at: answer(texts[at], labels[at]))
         return results.report(
             accuracy=similarities.count(1) / len(similarities),
             edit_similarity=float(np.mean(similarities)),

@@ -10,7 +10,8 @@ from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._options.record import option
 from fastbin._options.score import LABEL_OFFSET_HELP
 from fastbin._options.values import OFFSET, parsed, positive
-from fastbin._score.class_labels import class_labels, label_offset_for, renumbered_top1, scores_output
+from fastbin._score.class_labels import WITH_BACKGROUND, class_labels, label_offset_for, renumbered_top1, scores_output
+from fastbin._score.image_scores import ImageScores
 from fastbin._score.metrics import Metric, MetricTable, read_from
 from fastbin._score.postprocess import FUNCTION, Postprocessor
 from fastbin._score.predictions import ModelOutput, Predictions
@@ -59,10 +60,19 @@ class TopK(Metric):
             pairs = zip(rows_of(batch), batch.samples, strict=True)
             return [_judged(row, [int(sample.label or 0) + each for each in offsets]) for row, sample in pairs]
 
-        chosen, tied, *ranks = np.array([one for _, judged in results.map(judge) for one in judged]).T
+        rows: list[list[int]] = []
+        likely = offsets.index(1) if len(offsets) > 1 and classes == WITH_BACKGROUND else 0
+        right = 0
+        for _, judged in results.map(judge):
+            right += sum(row[0] == labels[at] + offsets[likely] for at, row in enumerate(judged, len(rows)))
+            rows += judged
+            results.so_far = right / len(rows)
+        chosen, tied, *ranks = np.array(rows).T
         offset = label_offset_for(results, labels, chosen, classes, self.label_offset)
         chosen = chosen - offset
         ks = sorted({1, 5, *self.k}) if classes else [1]
+        answer = "class {}; the label is {}".format
+        results.image_scores = ImageScores(results.samples, chosen == labels, lambda at: answer(chosen[at], labels[at]))
         return results.report(
             **{f"top{k}": float(np.mean(ranks[offsets.index(offset)] < k)) for k in ks},
             tied=int(tied.sum()),
