@@ -47,7 +47,7 @@ def define_recover(parser: Parser) -> None:
 
 
 def _recover(args: argparse.Namespace) -> int:
-    if getattr(args, "boxes", None):
+    if args.boxes:
         raise RefusedError(
             "recover pairs each old file with a whole image, so it takes no --boxes",
             "save the boxes as images, or compare a recipe's files with `fastbin verify --against`",

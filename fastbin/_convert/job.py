@@ -61,7 +61,7 @@ def check_batchable(recipe: Recipe, batch_size: int | None) -> None:
 
 def fitted(reader: Reader, recipe: Recipe, batch_size: int | None) -> tuple[Reader, Recipe]:
     """What only the images can tell: how many tiles they give, and what a function makes of them."""
-    if getattr(recipe, "published", False) and reader.source.kind == "parquet":
+    if recipe.published and reader.source.kind == "parquet":
         recipe = following_exif(recipe)  # As Hugging Face's `datasets` decodes them.
     reader = as_samples(reader, pinned(recipe))
     recipe = tried(pinned(recipe), reader)

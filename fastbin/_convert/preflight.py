@@ -91,11 +91,8 @@ def _check_sidecars(job: Job) -> None:
         taken.add(path)
         if os.path.isfile(path) or not os.path.exists(sidecar.path):
             _check_writable(Path(path).parent)
-        if sidecar.kind in LABELLED and job.reader.labels:
+        if sidecar.kind in LABELLED:
             _check_labels(job, sidecar)
-        if sidecar.kind in LABELLED and job.reader.labels is None:
-            cause = "the source has no labels; give class folders, a list with labels, or --labels FILE"
-            raise RefusedError(f"{sidecar.path} cannot be written: {job.reader.label_problem or cause}")
         if sidecar.kind not in ("geometry", "aipp") and _breaks_line(job.output + "".join(job.files)):
             name = next(filter(_breaks_line, (job.output, *job.files)))
             raise RefusedError(f"{name!r} holds a line break, which {sidecar.path} cannot", "rename it")
@@ -103,7 +100,10 @@ def _check_sidecars(job: Job) -> None:
 
 
 def _check_labels(job: Job, sidecar: Sidecar) -> None:
-    texts = (label for label in set(job.reader.labels or ()) if isinstance(label, str))
+    if job.reader.label_problem or job.reader.labels is None:
+        cause = "the source has no labels; give class folders, a list with labels, or --labels FILE"
+        raise RefusedError(f"{sidecar.path} cannot be written: {job.reader.label_problem or cause}")
+    texts = (label for label in set(job.reader.labels) if isinstance(label, str))
     for label in sorted(texts):
         if _breaks_line(label):
             raise RefusedError(

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,10 @@ def from_model(model: str | os.PathLike[str], *, backend: str | None = None) -> 
     if is_timm_config(settings) and backend == "torchvision":
         raise RefusedError(f"{name} is a timm model, and timm always resizes with Pillow", "give no backend")
     try:
-        return timm_recipe(settings) if is_timm_config(settings) else processor_recipe(settings, config, backend)
+        recipe = timm_recipe(settings) if is_timm_config(settings) else processor_recipe(settings, config, backend)
     except RefusedError as error:
         raise RefusedError(f"{name}: {error}", "To run its own preprocessing, give --function MODULE:NAME") from None
+    return replace(recipe, published=True)
 
 
 def _download(name: str) -> Path:

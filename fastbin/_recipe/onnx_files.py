@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from fastbin._base.errors import RefusedError, error_text, missing_extra
 from fastbin._recipe.devices import padded
@@ -11,6 +12,7 @@ from fastbin._recipe.stored import from_table
 from fastbin._steps.spec import Size
 
 RECIPE_KEY = "fastbin.recipe"
+PUBLISHED_KEY = "fastbin.recipe.published"
 #: transformers' name for the input that is 1 on the image and 0 on its padding.
 PIXEL_MASK = "pixel_mask"
 _NAME_IT = "name its preprocessing with --preset, --recipe, --transform, --function, or --model and a published name"
@@ -32,7 +34,10 @@ def parse_recipe(text: str, where: str) -> Recipe:
 
 
 def recipe_in(metadata: Mapping[str, str], model: str) -> Recipe | None:
-    return parse_recipe(metadata[RECIPE_KEY], f"the recipe in {model}") if RECIPE_KEY in metadata else None
+    if RECIPE_KEY not in metadata:
+        return None
+    recipe = parse_recipe(metadata[RECIPE_KEY], f"the recipe in {model}")
+    return replace(recipe, published=PUBLISHED_KEY in metadata)
 
 
 def onnx_recipe(path: str) -> Recipe:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from fastbin._base import checks
@@ -47,6 +47,8 @@ class Recipe:
     scale: float | None = None  # With `zero_point`, it quantises the values into `dtype`.
     zero_point: int = 0
     pixel_format: str = ""  # If given, the tensor holds the bytes, and the value steps are left to the device.
+    #: A model's own preprocessing, which leaves the EXIF orientation to the dataset. It is not stored.
+    published: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.steps, list | tuple) or not all(isinstance(s, Step) for s in self.steps):

@@ -15,7 +15,7 @@ from fastbin._steps import box_warp, framing, function, grey, normalize, resize,
 from fastbin._steps.step import OPS, Step
 
 VERSION = 2
-_OPTIONS = [field.name for field in fields(Recipe) if field.name != "steps"]
+_OPTIONS = [field.name for field in fields(Recipe) if field.name not in ("steps", "published")]
 
 
 def to_table(recipe: Recipe) -> dict[str, Any]:

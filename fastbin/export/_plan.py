@@ -11,6 +11,7 @@ from fastbin._base.errors import RefusedError
 from fastbin._base.limits import MAX_BATCH
 from fastbin._base.text import show_shape
 from fastbin._recipe.recipe import Recipe
+from fastbin._steps.spec import Size
 from fastbin.export._compare import Outputs, compare_tensors
 
 # The checks run the network on such an input, which takes many times its size.
@@ -22,7 +23,7 @@ DYNAMIC_BATCHES = (1, 3)
 @dataclass(frozen=True)
 class Input:
     name: str
-    #: With the batch axis first. Where an axis is dynamic, its size here is the one to give ATC.
+    #: With the batch axis first. A dynamic batch has the size to give ATC.
     shape: tuple[int, ...]
     dtype: str = "float32"
     #: The name of the dynamic batch axis, or None for a fixed batch.
@@ -57,6 +58,20 @@ class Input:
         return self.dtype in ("bool", "int32", "int64")
 
 
+@dataclass(frozen=True)
+class Feeding:
+    """How the model's tensors are written."""
+
+    command: tuple[str, ...]
+    #: The input that is told where the image lies in its tensor. The command writes it too.
+    mask: Input | None = None
+    #: The width and the height that the command pads to.
+    padded_to: Size | None = None
+    notes: tuple[str, ...] = ()
+    #: Whether the command takes another recipe than the one that the file stores.
+    other_recipe: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class ExportPlan:
     model: torch.nn.Module
@@ -67,9 +82,8 @@ class ExportPlan:
     #: None takes the lowest that works.
     opset: int | None
     compare: Callable[[Outputs, Outputs], str] = compare_tensors
-    #: The command that writes the first input's tensors.
-    input_command: tuple[str, ...]
-    #: What makes them, where that is known. The file stores it.
+    feeding: Feeding
+    #: What makes the first input's tensors, where that is known. The file stores it.
     recipe: Recipe | None = None
     #: What the user should know about how the model was built.
     notes: tuple[str, ...] = ()

@@ -12,6 +12,7 @@ import onnxsim
 import torch
 
 from fastbin._base.errors import FastbinError, RefusedError, error_text
+from fastbin._recipe.onnx_files import PUBLISHED_KEY, RECIPE_KEY
 from fastbin._recipe.stored import dump_recipe
 from fastbin._system.guard import OutputFile
 from fastbin.export._compare import MismatchError
@@ -24,7 +25,6 @@ from fastbin.export._runtime import outputs_copied
 from fastbin.export._scratch import scratch_folder
 
 SIMPLIFY_CHECKS = 3
-RECIPE_KEY = "fastbin.recipe"
 DISK_ADVICE = "Check the free space and permissions of its folder"
 
 Tell = Callable[[str], None]
@@ -98,8 +98,8 @@ def _write_checked(
         with _step("Storing the recipe", DISK_ADVICE, report):
             model = onnx.load(draft, "protobuf")
             model.metadata_props.add(key=RECIPE_KEY, value=dump_recipe(plan.recipe))
-            if getattr(plan.recipe, "published", False):
-                model.metadata_props.add(key=f"{RECIPE_KEY}.published", value="1")
+            if plan.recipe.published:
+                model.metadata_props.add(key=PUBLISHED_KEY, value="1")
             onnx.save(model, draft, "protobuf")
             del model
     with _step("Checking the file's interface", "Try another --opset, or --simplify False", report):

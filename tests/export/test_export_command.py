@@ -52,7 +52,7 @@ class TestAnyModel:
         printed = run("export", model, "--preset", "aipp", "--batch_size", 2, "--save_path", "m.onnx")
         assert open_session("m.onnx").get_inputs()[0].type == "tensor(uint8)"
         assert "--input_format=ND --input_shape=input:2,256,256,3 " in printed.out
-        assert printed.out.endswith("fastbin convert IMAGES bins --preset aipp\n")
+        assert printed.out.endswith("fastbin convert IMAGES bins --preset aipp --batch-size 2\n")
 
     @pytest.mark.parametrize(
         ("name", "options", "last_key"),

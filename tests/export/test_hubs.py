@@ -1,6 +1,7 @@
 """timm's and transformers' models, from tiny folders."""
 
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 import transformers
 
 from fastbin._infer.runners.onnxruntime import open_session
+from tests.support import save
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
 
@@ -37,6 +39,16 @@ def save_vit():
     return model
 
 
+def save_detr():
+    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], out_features=["stage1"])
+    layers = {f"{part}_{key}": 1 for part in ("encoder", "decoder") for key in ("layers", "attention_heads")}
+    config = transformers.DetrConfig(backbone_config=backbone, d_model=16, num_queries=4, **layers)
+    model = transformers.DetrForObjectDetection(config).eval()
+    model.save_pretrained("detr")
+    transformers.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 96}).save_pretrained("detr")
+    return model
+
+
 def test_timm_folder_gives_weights_and_shape(run):
     model = timm.create_model("test_resnet", num_classes=7).eval()
     timm.models._hub.save_for_hf(model, "tiny.v1", safe_serialization=True)
@@ -51,7 +63,7 @@ def test_timm_name_takes_its_class_count_from_the_checkpoint(run):
     model = timm.create_model("test_resnet", num_classes=7).eval()
     torch.save({"state_dict": model.state_dict()}, "last.pth.tar")
     summary = export(run, "timm:test_resnet", "--weight_path", "last.pth.tar", "--batch_size", 2)
-    assert summary["commands"]["convert"][-1] == "timm/test_resnet.r160_in1k"
+    assert summary["commands"]["convert"][-3:] == ["timm/test_resnet.r160_in1k", "--batch-size", "2"]
     images = torch.randn(2, 3, 160, 160)
     assert_same_outputs(summary, {"input": images}, [model(images)])
 
@@ -79,20 +91,62 @@ def test_preprocessing_overrules_the_configured_size(run):
     [((), ["height", "width"]), (("--input_shape", "1,3,72,88"), [72, 88]), (("--input_shape", "1,3,64,64"), [64, 64])],
 )
 def test_detr_takes_a_mask_and_sides_that_follow_the_image(run, flags, sides):
-    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], out_features=["stage1"])
-    layers = {f"{part}_{key}": 1 for part in ("encoder", "decoder") for key in ("layers", "attention_heads")}
-    config = transformers.DetrConfig(backbone_config=backbone, d_model=16, num_queries=4, **layers)
-    model = transformers.DetrForObjectDetection(config).eval()
-    model.save_pretrained("detr")
-    transformers.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 96}).save_pretrained("detr")
+    model = save_detr()
     summary = export(run, "hf:detr", *flags)
     assert [one["shape"] for one in summary["inputs"]] == [[1, 3, *sides], [1, *sides]]
-    assert summary["commands"]["infer"][-2:] == ["--constant", "pixel_mask=1"]
+    assert summary["commands"]["infer"][-2:] == ["--geometry-input", "pixel_mask=mask"]
     # Its own preprocessing makes 64x64 only of a square image.
     assert ("--model" in summary["commands"]["convert"]) == (not flags)
     size = sides if flags else (72, 88)
     inputs = {"pixel_values": torch.randn(1, 3, *size), "pixel_mask": torch.ones(1, *size, dtype=torch.int64)}
     assert_same_outputs(summary, inputs, model(**inputs)[:2])
+
+
+def follow_advice(run, *arguments):
+    """Exports, and runs each printed command but atc. Gives the shapes that atc is told."""
+    for number, size in enumerate([(120, 60), (60, 120), (70, 70), (100, 80)]):
+        save(f"IMAGES/{number % 2}/{number}.png", *size, seed=number)
+    script = run("export", *arguments, "--save_path", "m.onnx").out
+    atc, *commands = filter(None, (shlex.split(line, comments=True) for line in script.splitlines()))
+    for program, *words in commands:
+        assert program == "fastbin"
+        run(*words)
+    stated = next(word for word in atc if word.startswith("--input_shape=")).partition("=")[2]
+    return [tuple(map(int, one.partition(":")[2].split(","))) for one in stated.split(";")]
+
+
+def file_sizes(folder):
+    return {path.stat().st_size for path in Path(folder).glob("*.bin")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "batch", "sides"),
+    [((), 1, (96, 96)), (("--batch_size", 2), 2, (96, 96)), (("--input_shape", "1,3,96,104"), 1, (96, 104))],
+)
+def test_detrs_printed_commands_make_the_shapes_that_atc_is_told(run, flags, batch, sides):
+    model = save_detr()
+    image, mask = follow_advice(run, "hf:detr", *flags)
+    assert (image, mask) == ((batch, 3, *sides), (batch, *sides))
+    assert (file_sizes("bins"), file_sizes("masks")) == ({4 * np.prod(image)}, {8 * np.prod(mask)})
+    first = min(Path("bins").glob("*.bin"))
+    pixels = torch.from_numpy(np.fromfile(first, "f4").reshape(image))
+    valid = torch.from_numpy(np.fromfile(f"masks/{first.name}", "i8").reshape(mask))
+    assert valid[0].sum() == valid[0, :48, :96].sum() == 48 * 96
+    logits = model(pixels, valid).logits.detach().numpy()
+    np.testing.assert_allclose(np.fromfile(f"results/{first.stem}_0.bin", "f4"), logits.ravel(), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "arguments", ["hf:vit --batch_size 2", "hf:vit --dynamic_batch", "torch.nn:ReLU --preset imagenet --input_size 8"]
+)
+def test_a_classifiers_printed_commands_make_the_shape_that_atc_is_told(run, arguments):
+    save_vit()
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained("vit")
+    (image,) = follow_advice(run, *arguments.split())
+    assert file_sizes("bins") == {4 * np.prod(image)}
+    run("infer", "m.onnx", "bins", "again")
 
 
 def test_code_in_a_model_folder_is_not_run(run):

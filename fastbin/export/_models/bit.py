@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from fastbin._recipe.presets import preset
 from fastbin.export._checkpoint import Checkpoint, read_checkpoint
-from fastbin.export._plan import ExportPlan, Input
+from fastbin.export._plan import ExportPlan, Feeding, Input
 
 UNITS_BY_DEPTH = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 NORM_GROUPS = 32
@@ -98,7 +98,7 @@ def plan_bit(*, weight_path: Path, state_dict: str | None = None, batch_size: in
         inputs=(Input("image", (batch_size, 3, 128, 128), batch_axis="-1"),),
         output_names=("class",),
         opset=13,
-        input_command=("fastbin", "cifar10", *paths, "--batch_size", str(batch_size)),
+        feeding=Feeding(("fastbin", "cifar10", *paths, "--batch_size", str(batch_size))),
         recipe=preset("bit"),
         notes=(*checkpoint.notes, f"The checkpoint is {name} with {classes} classes"),
     )

@@ -16,10 +16,11 @@ from fastbin._recipe.model_files import from_model
 from fastbin._recipe.recipe import Recipe
 from fastbin.export._checkpoint import read_checkpoint
 from fastbin.export._exporters import check_opset
+from fastbin.export._models.feeding import feeding_of, makes
 from fastbin.export._models.hubs import load_timm, load_transformers
 from fastbin.export._models.interface import InputFlags
 from fastbin.export._models.network import Network
-from fastbin.export._plan import ExportPlan, Input
+from fastbin.export._plan import ExportPlan
 
 _RESCALING = ("googlenet", "inception_v3")
 
@@ -60,22 +61,15 @@ def plan_custom(
         network = _build_torchvision(name, weight_path, state_dict, transform_input)
     inputs = flags.settle(stated, network.inputs)
     recipe = flags.named_recipe or _own_recipe(network)
-    command = ("fastbin", "convert", "IMAGES", "bins", *(flags.recipe_flags or network.recipe_flags))
-    notes = network.notes
-    if inputs[0].open_sides:
-        command += ("--format", "npy")
-        notes += ("Its preprocessing gives each image its own size, so the sides stay open. --input_shape fixes them",)
-    elif network.inputs and not flags.recipe_flags and inputs[0].axes[1:] != network.inputs[0].axes[1:]:
-        command = ("fastbin", "convert", "IMAGES", "bins", "--recipe", "FILE")
-        notes += ("The model's own preprocessing does not make this shape, so its tensors need a recipe that does",)
+    feeding = feeding_of(network, inputs, recipe, flags.recipe_flags)
     return ExportPlan(
         model=network.model.cpu().eval(),
         inputs=inputs,
         output_names=tuple(output_names) if output_names else network.output_names,
         opset=opset,
-        input_command=command,
-        recipe=recipe if _makes(recipe, inputs[0]) else None,
-        notes=notes,
+        feeding=feeding,
+        recipe=recipe if makes(recipe, inputs[0]) else None,
+        notes=(*network.notes, *feeding.notes),
     )
 
 
@@ -97,10 +91,6 @@ def _own_recipe(network: Network) -> Recipe | None:
         return from_model(network.recipe_flags[1]) if network.recipe_flags[0] == "--model" else None
     except RefusedError:
         return None
-
-
-def _makes(recipe: Recipe | None, model_input: Input) -> bool:
-    return recipe is not None and recipe.dtype == model_input.dtype and recipe.shape in (None, model_input.shape[1:])
 
 
 def _require_torchvision_name(name: str) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fastbin._recipe.presets import preset
 from fastbin.export._checkpoint import read_checkpoint
-from fastbin.export._plan import ExportPlan, Input
+from fastbin.export._plan import ExportPlan, Feeding, Input
 
 NORM_EPSILON = 1e-3
 # ATC needs both bounds on the Clip node that keeps the embedding's length from zero.
@@ -112,7 +112,7 @@ def plan_facenet(*, weight_path: Path, state_dict: str | None = None, batch_size
         inputs=(Input("image", (batch_size, 3, 160, 160), batch_axis="-1"),),
         output_names=("class",),
         opset=10,
-        input_command=("fastbin", "faces", *paths, "--batch_size", str(batch_size)),
+        feeding=Feeding(("fastbin", "faces", *paths, "--batch_size", str(batch_size))),
         recipe=preset("facenet"),
         notes=checkpoint.notes,
     )

@@ -9,7 +9,7 @@ from torch.nn import functional
 from fastbin._base.errors import RefusedError
 from fastbin._recipe.presets import preset
 from fastbin.export._checkpoint import read_checkpoint
-from fastbin.export._plan import ExportPlan, Input
+from fastbin.export._plan import ExportPlan, Feeding, Input
 
 FEATURES = 1024
 VERI_CLASSES = {"vid": 575, "vcolor": 10, "vtype": 9}
@@ -62,7 +62,7 @@ def plan_pamtri(*, weight_path: Path, state_dict: str | None = None, batch_size:
         output_names=("output1", "output2", "output3", "output4"),
         opset=11,
         # ais_bench joins files into batches itself, and the accuracy script reads one result per image.
-        input_command=("fastbin", "veri", "--root", "DATA"),
+        feeding=Feeding(("fastbin", "veri", "--root", "DATA")),
         recipe=preset("pamtri"),
         notes=checkpoint.notes,
     )

@@ -14,7 +14,7 @@ from fastbin.export._models.retinamask_backbone import Backbone
 from fastbin.export._models.retinamask_boxes import MODELZOO_SIZE, Detector, cell_anchors
 from fastbin.export._models.retinamask_config import RetinaMaskConfig, read_config
 from fastbin.export._models.retinamask_masks import MaskBranch
-from fastbin.export._plan import ExportPlan, Input
+from fastbin.export._plan import ExportPlan, Feeding, Input
 
 SIZE_STEP = 32
 # Inputs are bytes minus their mean.
@@ -67,7 +67,7 @@ def plan_retinamask(
         output_names=("bboxs", "labels", "scores", "masks"),
         opset=11,
         compare=partial(compare_detections, images=batch_size),
-        input_command=("fastbin", "coco", "IMAGES", "bins", *size_flag),
+        feeding=Feeding(("fastbin", "coco", "IMAGES", "bins", *size_flag)),
         recipe=preset("retinamask", size=input_size),
         notes=(*checkpoint.notes, *_anchor_notes(model, config)),
     )
