@@ -31,7 +31,7 @@ def path(key: str, value: object) -> str:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     expect(key, value, isinstance(text, str), "a path, as a str or a Path")
     if "\0" in str(text):
-        raise RefusedError(f"{key} holds a NUL character, which no path can", "correct it")
+        raise RefusedError(f"{key} contains a NUL character, which is not allowed in a path", "correct it")
     return str(text)
 
 
@@ -42,7 +42,7 @@ def flag(key: str, value: object) -> bool:
 
 
 def callback(key: str, value: Any) -> Any:
-    expect(key, value, value is None or callable(value), "a function of the count done and the total")
+    expect(key, value, value is None or callable(value), "a function that takes the number done and the total")
     return value
 
 

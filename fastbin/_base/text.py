@@ -86,7 +86,7 @@ def read_text(path: str | os.PathLike[str], most_bytes: int = MAX_TEXT_BYTES) ->
         text = decode_text(data)
         del data
         if text is None or _CONTROL_CODES.search(text, 0, _HEAD_BYTES):
-            cause = f"{path}: not a text file, or one whose encoding cannot be told"
+            cause = f"{path}: not a text file, or its encoding cannot be detected"
             raise RefusedError(cause, "check the path, or save it as UTF-8")
         # Joined files carry a BOM at each seam, wide characters leave NULs, and DOS tools end with Ctrl-Z.
         return text.replace("\ufeff", "").replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

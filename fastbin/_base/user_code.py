@@ -58,7 +58,7 @@ def call(function: Callable[[Any], Any], argument: object) -> Any:
 
 def check_code(reference: str, digest: str) -> None:
     if code_digest(reference) != digest:
-        raise RefusedError(f"the code of {reference} is not that of this job", "use the same files, or convert anew")
+        raise RefusedError(f"the code of {reference} differs from this job's", "use the same files, or convert again")
 
 
 def code_digest(reference: str) -> str:

@@ -74,7 +74,7 @@ def _scratch(source: Reader, options: BenchOptions) -> Iterator[Path]:
         place = root.parent if source.labels and place.is_relative_to(root) else place  # Not among its classes.
         place = place if os.access(place, os.W_OK | os.X_OK) else Path(tempfile.gettempdir())
     if not place.is_dir() or not os.access(place, os.W_OK | os.X_OK):
-        raise RefusedError(f"{place} is no folder that you may write to", "give another with --scratch")
+        raise RefusedError(f"{place} is not a writable folder", "give another with --scratch")
     with tempfile.TemporaryDirectory(prefix=".fastbin-bench-", dir=place, ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 

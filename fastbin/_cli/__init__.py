@@ -55,7 +55,7 @@ def _interrupted(args: Namespace) -> str:
     if not hasattr(args, "overwrite"):
         return "interrupted"
     unless = ", without --overwrite," if args.overwrite else ""
-    return f"interrupted; finished files are kept, so run the same command again{unless} to go on"
+    return f"interrupted; finished files are kept, so run the same command again{unless} to resume"
 
 
 def run_as_program() -> NoReturn:

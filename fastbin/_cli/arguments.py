@@ -47,7 +47,7 @@ class Parser(argparse.ArgumentParser):
                 self.group(heading).add_argument(*flags_of(name, declared), **settings)
 
     def add_report_flags(self, quiet: bool = True) -> None:
-        add = self.group("Print the outcome").add_argument
+        add = self.group("Print the result").add_argument
         add("--json", action="store_true", help="print the result as JSON")
         if quiet:
             add("-q", "--quiet", action="store_true", help="print only problems")

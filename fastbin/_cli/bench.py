@@ -40,7 +40,7 @@ def _bench(args: argparse.Namespace) -> int:
     elif not args.quiet:
         print(printable("\n".join(_lines(table))))
     for image in {run["first_difference"] for run in table["runs"]} - {None}:
-        say(f"the DataLoader's bytes are not fastbin's for {image}; `fastbin verify` tells how they differ")
+        say(f"the DataLoader's bytes differ from fastbin's for {image}; `fastbin verify` shows how")
     return 0 if table["ok"] else 1
 
 
@@ -62,4 +62,4 @@ def _lines(table: dict[str, Any]) -> Iterator[str]:
         if any(run["speedup_in_memory"] is None for run in table["runs"]):
             yield "/dev/shm has no room for the DataLoader's batches, so it was not timed in memory."
     yield "The floor only decodes each image and writes as many bytes."
-    yield f"At most {show_bytes(table['max_disk'])} lay in {table['folder']} ({table['file_system']}); nothing is left."
+    yield f"At most {show_bytes(table['max_disk'])} was used in {table['folder']} ({table['file_system']}), and freed."

@@ -15,11 +15,11 @@ COMMANDS = {
         "mount": ("mount", "show the tensors in a folder without storing them"),
     },
     "Replace a script": {
-        "coco": ("datasets", "convert COCO photographs for RetinaMask"),
+        "coco": ("datasets", "convert COCO images for RetinaMask"),
         "veri": ("datasets", "convert VeRi-776 vehicle crops for PAMTRI"),
         "faces": ("datasets", "convert a folder of face crops for FaceNet"),
         "cifar10": ("datasets", "convert CIFAR-10 for BiT"),
-        "recover": ("recover", "work out the recipe from images and their old tensors"),
+        "recover": ("recover", "find the recipe from images and their old tensors"),
     },
     "Check tensors": {
         "verify": ("inspection", "compare tensors with torchvision's, or with your old files"),
@@ -32,7 +32,7 @@ COMMANDS = {
     },
     "Measure its accuracy": {
         "score": ("score", "turn a model's result files into its accuracy"),
-        "compare": ("compare", "tell where two result folders differ"),
+        "compare": ("compare", "show where two result folders differ"),
     },
     "Check this machine": {
         "bench": ("bench", "time fastbin against a torchvision DataLoader on your images"),

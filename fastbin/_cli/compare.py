@@ -20,15 +20,15 @@ _OUTPUT = """\
   cosine: lowest {min_cosine:.6f}, mean {mean_cosine:.6f}
   largest difference: {max_difference:.4g}, relative {max_relative_difference:.4g}
   not finite: {non_finite_a:,} in A, {non_finite_b:,} in B"""
-_JUMP = "The error first jumps at {title}: from {error_before:.2g} to {error:.2g} of the values' size"
+_JUMP = "The error first jumps at {title}: from {error_before:.2g} to {error:.2g} (relative error)"
 
 
 def define_compare(parser: Parser) -> None:
     parser.introduce(
-        "A B", "tell where two result folders differ, such as a CPU's and an NPU's", "cpu npu --min-cosine 0.999"
+        "A B", "show where two result folders differ, such as a CPU's and an NPU's", "cpu npu --min-cosine 0.999"
     )
     parser.set_defaults(run=_compare)
-    parser.add_argument("a", metavar="A", help="the results to trust")
+    parser.add_argument("a", metavar="A", help="the reference results")
     parser.add_argument("b", metavar="B", help="the results to check")
     add = parser.group("Set the exit code").add_argument
     add("--min-cosine", type=number, metavar="X", help="exit with 1 if any image's cosine is lower")
@@ -51,7 +51,7 @@ def _compare(args: argparse.Namespace) -> int:
     for miss in misses[:_OUTPUTS_SHOWN]:
         say(miss)
     if len(misses) > _OUTPUTS_SHOWN:
-        say(f"and {len(misses) - _OUTPUTS_SHOWN:,} more such; --json has every output")
+        say(f"and {len(misses) - _OUTPUTS_SHOWN:,} more like these; --json has every output")
     return 1 if misses else 0
 
 
@@ -68,7 +68,7 @@ def _misses(output: dict[str, Any], min_cosine: float | None, max_difference: fl
     if output["non_finite_one_side"]:
         yield f"{name}: {output['non_finite_one_side']:,} value(s) are NaN or infinite on one side only"
     elif (min_cosine, max_difference) != (None, None) and output["non_finite_unequal"]:
-        yield f"{name}: {output['non_finite_unequal']:,} value(s) are NaN on both sides, which meets no limit"
+        yield f"{name}: {output['non_finite_unequal']:,} value(s) are NaN on both sides, which exceeds any limit"
 
 
 def _recipe_lines(report: dict[str, Any]) -> Iterator[str]:
@@ -79,7 +79,7 @@ def _recipe_lines(report: dict[str, Any]) -> Iterator[str]:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     outputs = report["outputs"]
     if len(outputs) > _OUTPUTS_SHOWN:
-        yield f"Of {len(outputs):,} outputs, these show the first jump, the largest error and the end; --json has all"
+        yield f"Of {len(outputs):,} outputs, these show the first jump, the largest error and the last; --json has all"
         outputs = [outputs[place] for place in notable_outputs(report)]
     for output in outputs:
         yield _OUTPUT.format(title="O" + _title(output)[1:], **output)
@@ -104,4 +104,4 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
             yield "    --json lists them all"
     yield f"{report['images']:,} images compared"
     if report["part"]:
-        yield f"This is a part of the dataset: {report['part']}"
+        yield f"This is a subset of the dataset: {report['part']}"

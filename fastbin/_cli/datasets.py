@@ -43,21 +43,26 @@ def _define(parser: Parser, jobs: Callable[[argparse.Namespace], list[Job]]) -> 
 
 
 def define_coco(parser: Parser) -> None:
-    parser.introduce("[SRC] [OUT]", "convert COCO photographs for RetinaMask", "val2017 bins --workers 32")
-    add = parser.group("Say where the data is and goes, as for the script").add_argument
+    parser.introduce("[SRC] [OUT]", "convert COCO images for RetinaMask", "val2017 bins --workers 32")
+    add = parser.group("Set the input and output paths (same flags as the original script)").add_argument
     add("source", nargs="?", metavar="SRC", help=f"the images (default: the first of {', '.join(_COCO_PLACES)})")
     add("output", nargs="?", metavar="OUT", help="the tensor folder (default: ./bins/)")
     add("--image_src_path", metavar="SRC", help="the same as SRC")
     add("--bin_file_path", metavar="OUT", help="the same as OUT")
     add("--bin_info_name", default="retinamask_coco2017.info", metavar="FILE", help=f"the info file {_SHOWN}")
-    add("--input_size", type=positive, default=1344, metavar="N", help=f"the tensor's side {_SHOWN}")
+    add("--input_size", type=positive, default=1344, metavar="N", help=f"the tensor's width and height {_SHOWN}")
     _define(parser, _coco)
 
 
 def define_veri(parser: Parser) -> None:
     parser.introduce("", "convert VeRi-776 vehicle crops for PAMTRI", "--root data --test-batch 16")
-    add = parser.group("Say where the data is and goes, as for the script").add_argument
-    add("--root", default="./PAMTRI/MultiTaskNet/data", metavar="DIR", help=f"holds the dataset's folder {_SHOWN}")
+    add = parser.group("Set the input and output paths (same flags as the original script)").add_argument
+    add(
+        "--root",
+        default="./PAMTRI/MultiTaskNet/data",
+        metavar="DIR",
+        help=f"the parent of the dataset's folder {_SHOWN}",
+    )
     add("-d", "--dataset", default="veri", metavar="NAME", help=f"the dataset's folder {_SHOWN}")
     add("--query_dir", metavar="DIR", help="the query images (default: ROOT/NAME/image_query)")
     add("--gallery_dir", metavar="DIR", help="the gallery images (default: ROOT/NAME/image_test)")
@@ -73,9 +78,14 @@ def define_faces(parser: Parser) -> None:
         "convert a folder of face crops for FaceNet",
         "--crop_dir lfw_crops --save_dir out",
     )
-    add = parser.group("Say where the data is and goes, as for the script").add_argument
-    add("--crop_dir", required=True, metavar="DIR", help="holds one folder per person")
-    add("--save_dir", required=True, metavar="DIR", help="gets xb_results/ (images) and yb_results/ (labels)")
+    add = parser.group("Set the input and output paths (same flags as the original script)").add_argument
+    add("--crop_dir", required=True, metavar="DIR", help="a folder with one subfolder per person")
+    add(
+        "--save_dir",
+        required=True,
+        metavar="DIR",
+        help="the output folder for xb_results/ (images) and yb_results/ (labels)",
+    )
     add("--batch_size", type=positive, default=1, metavar="N", help=f"images per file {_SHOWN}")
     _define(parser, _faces)
 
@@ -86,10 +96,15 @@ def define_cifar10(parser: Parser) -> None:
         "convert CIFAR-10 for BiT",
         "--dataset_path data --save_path bins --label_path label.txt",
     )
-    add = parser.group("Say where the data is and goes, as for the script").add_argument
-    add("--dataset_path", required=True, metavar="PATH", help="the archive, its folder or the parent; else downloaded")
+    add = parser.group("Set the input and output paths (same flags as the original script)").add_argument
+    add(
+        "--dataset_path",
+        required=True,
+        metavar="PATH",
+        help="the archive, its folder or the parent; downloaded if missing",
+    )
     add("--save_path", required=True, metavar="DIR", help="the tensor folder")
-    add("--label_path", required=True, metavar="FILE", help="gets one line of labels per tensor file")
+    add("--label_path", required=True, metavar="FILE", help="the label file to write, one line per tensor file")
     add("--batch_size", type=positive, default=1, metavar="N", help=f"images per file {_SHOWN}")
     add("--split", choices=("test", "train"), default="test", help=_SHOWN)
     add("--url", help="a mirror to download the official Python archive from")
@@ -127,7 +142,7 @@ def _coco_paths(args: argparse.Namespace) -> tuple[str, str]:
         source = next(filter(os.path.isdir, _COCO_PLACES), None)
         if source is None:
             raise RefusedError(f"no images in {', '.join(_COCO_PLACES)}", "give their folder: fastbin coco FOLDER")
-        _log.info("taking the images in %s", source)
+        _log.info("using the images in %s", source)
     return source, "./bins/" if output is None else output
 
 

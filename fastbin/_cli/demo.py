@@ -17,10 +17,10 @@ def define_demo(parser: Parser) -> None:
     parser.introduce(
         "", "run `fastbin coco` on generated JPEGs in a temporary folder, which is then removed", "--count 16"
     )
-    add = parser.group("Size the job").add_argument
+    add = parser.group("Set the size of the job").add_argument
     parser.set_defaults(run=_demo)
     add("--count", type=positive, default=64, metavar="N", help="images, of 17 MB each (default: 64)")
-    add("-j", "--workers", type=positive, metavar="N", help="threads (default: the CPUs that may be used)")
+    add("-j", "--workers", type=positive, metavar="N", help="threads (default: the available CPUs)")
 
 
 def generated_picture(width: int, height: int, random: Any) -> Any:

@@ -17,7 +17,7 @@ _LINE_WIDTH = 116
 
 
 def define_doctor(parser: Parser) -> None:
-    summary = "print the versions, the CPU, the kernel cache, and what a folder's file system allows"
+    summary = "print the versions, the CPU, the kernel cache, and what a folder's file system supports"
     parser.introduce("[FOLDER]", summary, "/data/bins")
     parser.set_defaults(run=_doctor)
     add = parser.add_argument

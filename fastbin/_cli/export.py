@@ -9,7 +9,7 @@ from fastbin.export import to_onnx
 
 
 def define_export(parser: Parser) -> None:
-    summary = "write a model as ONNX, check it against PyTorch, and print the commands that follow"
+    summary = "write a model as ONNX, check it against PyTorch, and print the next commands"
     parser.introduce("MODEL", summary, "timm:resnet18.a1_in1k --save_path resnet.onnx")
     parser.set_defaults(run=_export)
     names = (

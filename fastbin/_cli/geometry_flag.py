@@ -51,7 +51,7 @@ def geometry_outputs(jobs: Sequence[Job], args: argparse.Namespace) -> list[Geom
     folders = geometry_folders(jobs[0], [GeometryFolder(*each) for each in args.geometry_out])
     for folder in folders:
         if any(folder.path.resolve().is_relative_to(other.folder) for other in jobs[1:]):
-            raise RefusedError(f"{folder.path} is, or lies in, the masks' output", "give each a folder of its own")
+            raise RefusedError(f"{folder.path} overlaps the masks' output folder", "give each a folder of its own")
     return folders
 
 

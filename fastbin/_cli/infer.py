@@ -19,7 +19,7 @@ def define_infer(parser: Parser) -> None:
     parser.set_defaults(run=_infer)
     add = parser.add_argument
     add("model", metavar="MODEL", help="an .onnx file, or an .om file for an Ascend device")
-    folders = "a folder of .bin or .npy tensors; for several inputs, a folder each, in order and joined by commas"
+    folders = "a folder of .bin or .npy tensors; for several inputs, a folder each, in order and separated by commas"
     add("bins", type=_folders, metavar="BINS", help=folders)
     add("out", metavar="OUT", help="the folder for the results")
     parser.add_options(InferOptions)

@@ -36,21 +36,21 @@ def define_verify(parser: Parser) -> None:
     add("--images", metavar="DIR", help="where the images are now, if they have moved")
     add("--function", metavar="MODULE:NAME", help="the function that made the folder, to let verify call it")
     add("--sample", type=positive, metavar="N", help="compare the content of only N files")
-    add("-j", "--workers", type=positive, metavar="N", help="threads (default: the CPUs that may be used)")
+    add("-j", "--workers", type=positive, metavar="N", help="threads (default: the available CPUs)")
     parser.add_report_flags()
 
 
 def define_show(parser: Parser) -> None:
-    summary = "draw a tensor, and print its shape and value range. A foreign file needs a recipe or a shape"
+    summary = "draw a tensor, and print its shape and value range. Another tool's file needs a recipe or a shape"
     parser.introduce("PATH", summary, "bins/0.bin -o picture.png")
     parser.set_defaults(run=_show)
     add = parser.add_argument
     add("file", type=Path, metavar="PATH", help="a .bin or .npy tensor, or a folder of them")
     add = parser.group("Draw").add_argument
-    add("--overwrite", dest="replaces", action="store_true", help="replace a PNG that is not fastbin's")
+    add("--overwrite", dest="replaces", action="store_true", help="replace a PNG that fastbin did not write")
     add("-o", "--output", type=Path, metavar="PNG", help="the picture to write; without it, only print")
     add_recipe_flags(parser, required=False)
-    add = parser.group("Describe a foreign file").add_argument
+    add = parser.group("Describe another tool's file").add_argument
     add("--shape", type=shape, help="such as 3,224,224 or 8,224,224,3")
     add("--dtype", choices=ITEM_BYTES, metavar="DTYPE", help="default: the recipe's, or float32")
     add_device_flags(parser)
@@ -125,7 +125,7 @@ def _show(args: argparse.Namespace) -> int:
     from fastbin._system.guard import OutputFile
 
     if args.output and args.output.suffix.lower() != ".png":
-        raise RefusedError(f"{args.output}: the picture is a PNG", "give a name that ends in .png")
+        raise RefusedError(f"{args.output}: the picture must be a PNG", "give a name that ends in .png")
     picture = args.output and OutputFile(args.output, "tensor picture")
     if picture:
         record = find_record(args.file if args.file.is_dir() else args.file.parent)
@@ -134,7 +134,7 @@ def _show(args: argparse.Namespace) -> int:
     recipe = chosen_recipe(args)
     if args.scale is not None or args.zero_point or args.pixel_format:
         if recipe is None and not (args.pixel_format and args.shape):
-            raise RefusedError("a recorded file needs no device flags", "for a foreign one, also give its recipe")
+            raise RefusedError("a recorded file needs no device flags", "for another tool's file, also give its recipe")
         recipe = adjusted(recipe or Recipe(), args)
     limit = args.limit or (_DRAWN if args.file.is_dir() else None)
     files = []

@@ -16,7 +16,7 @@ _IGNORED = 255  # The id that segmentation datasets keep for pixels that do not 
 
 def add_mask_flags(parser: Parser) -> None:
     add = parser.group("Also convert label masks").add_argument
-    add("--masks", metavar="DIR", help="label masks, named as the images; they get the images' geometry")
+    add("--masks", metavar="DIR", help="label masks with the images' names; resized and cropped like the images")
     add("--mask-out", metavar="DIR", help="the folder for the masks' tensors")
     add("--mask-dtype", choices=("int64", "int32", "uint8"), help="default: int64")
     add("--mask-fill", type=int, metavar="ID", help=f"the id of padding (default: {_IGNORED})")
@@ -39,6 +39,6 @@ def mask_jobs(job: Job, args: argparse.Namespace) -> list[Job]:
     masks = Job(*fitted(reader, recipe, job.packing.batch_size), args.mask_out, job.packing)
     if masks.folder.is_relative_to(job.folder):
         raise RefusedError(
-            f"{args.mask_out} is, or lies in, the images' output", "give the masks a folder of their own"
+            f"{args.mask_out} overlaps the images' output folder", "give the masks a folder of their own"
         )
     return [masks]

@@ -36,7 +36,11 @@ def add_variant_flags(parser: Parser) -> None:
     add("--size", type=side_or_size, metavar="N|WxH", help="the preset's final side, or its width and height")
     for key in ("mean", "std"):
         add(f"--{key}", type=numbers, nargs="+", metavar="X", help=f"the preset's {key}: one number, or three")
-    add("--model-backend", choices=("torchvision", "pil"), help="of a Hugging Face processor (default: torchvision)")
+    add(
+        "--model-backend",
+        choices=("torchvision", "pil"),
+        help="the backend of a Hugging Face processor (default: torchvision)",
+    )
 
 
 def names_a_recipe(args: argparse.Namespace) -> bool:
@@ -55,7 +59,7 @@ def chosen_recipe(args: argparse.Namespace) -> fastbin.Recipe | None:
         return fastbin.preset(args.preset, size=args.size, **moments)
     if args.size or moments:
         flag = next(iter(moments), "size")
-        raise RefusedError(f"--{flag} goes with --preset", "a recipe file, a model or a transform has its own")
+        raise RefusedError(f"--{flag} goes with --preset", "a recipe file, a model or a transform sets this itself")
     if args.model is not None:
         return fastbin.from_model(args.model, backend=args.model_backend)
     if args.recipe is not None:
@@ -76,7 +80,7 @@ def _function_recipe(args: argparse.Namespace) -> fastbin.Recipe:
     for key in ("size", "mean", "std", "layout", "no_normalize", "pillow_order"):
         if getattr(args, key, None):
             raise RefusedError(
-                f"--{key.replace('_', '-')} cannot reach into a function", f"do that inside {args.function}"
+                f"--{key.replace('_', '-')} does not apply to a function", f"do that inside {args.function}"
             )
     takes = args.function_takes or "image"
     dtype = getattr(args, "dtype", None)
@@ -90,15 +94,20 @@ def add_adjusting_flags(parser: Parser, layout: bool = True) -> None:
         add("--layout", choices=("chw", "hwc", "cwh"), type=str.lower, help="default: the recipe's")
         add("--pad-to", type=side_or_size, metavar="N|WxH", help="pad at the right and the bottom to this fixed size")
     add_device_flags(parser)
-    add("--no-normalize", action="store_true", help="drop the value steps")
-    add("--pillow-order", choices=("12.1", "12.2", "13.0"), help="resize as this Pillow does (default: installed)")
+    add("--no-normalize", action="store_true", help="skip normalisation")
+    add("--pillow-order", choices=("12.1", "12.2", "13.0"), help="resize like this Pillow version (default: installed)")
 
 
 def add_device_flags(parser: Parser) -> None:
     add = parser.group(_ADJUST).add_argument
     add("--scale", type=float, metavar="S", help="quantise to int8 or uint8: round(value / S) + zero point")
     add("--zero-point", type=int, metavar="Z", help="default: 0")
-    add("--pixel-format", choices=("rgb888", "nv12", "nv21"), type=str.lower, help="bytes for a device that normalises")
+    add(
+        "--pixel-format",
+        choices=("rgb888", "nv12", "nv21"),
+        type=str.lower,
+        help="write uint8 pixels, for a device that normalises them",
+    )
 
 
 def adjusted(recipe: fastbin.Recipe, args: argparse.Namespace) -> fastbin.Recipe:

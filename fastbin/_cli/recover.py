@@ -30,18 +30,18 @@ _INEXACT = "# INEXACT: the nearest recipe that `fastbin recover` found. It does 
 
 
 def define_recover(parser: Parser) -> None:
-    summary = "find a recipe that gives your old files byte for byte, and prove it on pairs held out"
+    summary = "find a recipe that gives your old files byte for byte, and check it on held-out pairs"
     parser.introduce("SRC OLD_BINS", summary, "val2017 old_bins -o recipe.toml")
     parser.set_defaults(run=_recover)
     add_source(parser)
     add = parser.add_argument
-    add("old", type=Path, metavar="OLD_BINS", help="the folder of tensors that were made of these images")
+    add("old", type=Path, metavar="OLD_BINS", help="the folder of tensors that were made from these images")
     add = parser.group("Search, and write the recipe").add_argument
     add("-o", "--output", type=Path, metavar="FILE", help="the recipe file to write; without it, only print")
     add("--shape", type=shape, help="a hint, such as 3,224,224 or 8,224,224,3")
     add("--dtype", choices=(*DTYPES, "float64"), help="a hint")
-    add("--proof", type=positive, metavar="N", help="prove the recipe on N held-out pairs (default: 32)")
-    add("--overwrite", dest="replaces", action="store_true", help="replace a FILE that is not fastbin's")
+    add("--proof", type=positive, metavar="N", help="check the recipe on N held-out pairs (default: 32)")
+    add("--overwrite", dest="replaces", action="store_true", help="replace a FILE that fastbin did not write")
     parser.add_options(SourceOptions)
     parser.add_report_flags()
 
@@ -53,7 +53,7 @@ def _recover(args: argparse.Namespace) -> int:
             "save the boxes as images, or compare a recipe's files with `fastbin verify --against`",
         )
     if args.output and (args.output.is_dir() or args.output.suffix.lower() in (".bin", ".npy", ".png")):
-        raise RefusedError(f"{args.output} is no name for a recipe file", "give one such as -o recipe.toml")
+        raise RefusedError(f"{args.output} is not a valid name for a recipe file", "give one such as -o recipe.toml")
     with tuned_process(), ProgressBar("pairs", args.quiet) as progress:
         from fastbin._recover.forms import Hints
         from fastbin._recover.recovery import recover
@@ -89,7 +89,7 @@ def _result(pairing: Pairing, recovery: Recovery, args: argparse.Namespace) -> d
 
     notes = list(diagnosis.notes(recovery))
     if pairing.strays:
-        notes.append(f"{len(pairing.strays):,} file(s), such as {pairing.strays[0]}, pair with no image")
+        notes.append(f"{len(pairing.strays):,} file(s), such as {pairing.strays[0]}, match no image")
     if not pairing.packing:
         notes.append("convert cannot name or order its files as the old ones are; a list file as SRC sets the order")
     compared = [*recovery.searched, *recovery.held_out]

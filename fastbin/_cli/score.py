@@ -52,7 +52,7 @@ def _define_metric(name: str, parser: Parser) -> None:
     expect = f"exit with 1 unless the metric is X; NAME is one of {', '.join(kind.keys)} (default: the first)"
     read = fraction if kind.fractions else number
     add("--expect", type=functools.partial(_expectation, read), action="append", metavar="[NAME=]X", help=expect)
-    add("--within", type=read, metavar="X", help="how far from --expect it may lie (default: 0.001)")
+    add("--within", type=read, metavar="X", help="the tolerance for --expect (default: 0.001)")
     parser.add_report_flags()
 
 
@@ -64,7 +64,7 @@ def _score(args: argparse.Namespace) -> int:
         if name not in known:
             raise RefusedError(f"{args.metric} has no metric {name!r}", f"expect one of {', '.join(known)}")
     if args.within is not None and not expected:
-        raise RefusedError("--within needs the value to lie near", "give --expect too")
+        raise RefusedError("--within needs an expected value", "give --expect too")
     keywords = keywords_from(args, ScoreOptions) | keywords_from(args, type(metric))
     tuning = tuned_process() if metric.handles_images else contextlib.nullcontext()
     with tuning, ProgressBar("images", args.quiet) as progress:
@@ -73,7 +73,7 @@ def _score(args: argparse.Namespace) -> int:
     if args.json:
         print(_as_json({"ok": not misses, **report}))
     elif not args.quiet:
-        part = [f"This is a part of the dataset: {report['part']}"] if report["part"] else []
+        part = [f"This is a subset of the dataset: {report['part']}"] if report["part"] else []
         print(printable("\n".join([*metric.lines(report), *part])))
     for miss in misses:
         say(miss)

@@ -50,7 +50,7 @@ def _objection(recipe: Recipe, wanted: dict[str, str], source: str) -> str:
         return f"has {', '.join(differences)}, which would change the bytes; install the same versions there"
     if (function := function_of(recipe)) and function.code and code_digest(function.name) != function.code:
         return (
-            f"holds other code of {function.name}, as a worker keeps a module once it has loaded it; "
+            f"has a different version of {function.name}, because a worker never reloads a module; "
             "restart the workers, and check that they see the same files"
         )
     return "" if os.path.exists(source) else f"cannot see {source}; mount it at the same path there"

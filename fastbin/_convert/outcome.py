@@ -41,7 +41,7 @@ def conclude(job: Job, selection: Selection, journal: Journal, errors: dict[int,
     stale, altered = split_by_owner(inventory, recorded)
     remove_tensors(job, stale)
     for name in altered:
-        reason = "it was changed after fastbin wrote it, and is stale, but would be read as input; move it away"
+        reason = "it was changed after fastbin wrote it, and is outdated, but would be read as input; move it away"
         failures.append(Failure(os.path.join(job.output, name), reason))
         _log.error("%s: %s", *failures[-1])
     foreign = sorted(unwanted.difference(recorded))
@@ -82,7 +82,7 @@ def _failures(job: Job, lacking: list[int], errors: dict[int, str]) -> tuple[lis
 def _warn(job: Job, foreign: list[str]) -> None:
     if foreign:
         _log.warning(
-            "%d tensor file(s) in %s (%s) are not fastbin's, and left alone; move them, or they will be read as input",
+            "%d tensor file(s) in %s (%s) were not written by fastbin; move them, or they will be read as input",
             *(len(foreign), job.output, ", ".join(foreign[:3]) + (", ..." if len(foreign) > 3 else "")),
         )
     for warning in mode_warnings(job.folder, job.files):

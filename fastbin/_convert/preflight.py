@@ -29,7 +29,7 @@ def check_job(job: Job, samples: int) -> None:
         )
     if not job.packing.file_count(samples):
         raise RefusedError(
-            f"{samples} images fill no batch of {job.packing.batch_size}, and the last one is to be dropped",
+            f"{samples} images do not fill a batch of {job.packing.batch_size}, and the last one is to be dropped",
             "use a smaller batch, or --last-batch pad",
         )
     if not job.output:
@@ -39,7 +39,7 @@ def check_job(job: Job, samples: int) -> None:
     if (job.folder / HIDDEN / RESULTS_FILE).exists():
         raise RefusedError(f"{job.output} holds a model's results", "choose another folder for the tensors")
     if _has_class_folders(job) and job.folder.is_relative_to(job.reader.root):
-        raise RefusedError(f"{job.output} lies inside the source, among its classes", "put it elsewhere")
+        raise RefusedError(f"{job.output} is inside the source, among its classes", "put it elsewhere")
     _check_sidecars(job)
     pipeline_of(job.recipe)  # Refuses values that the dtype cannot hold.
 
@@ -95,7 +95,7 @@ def _check_sidecars(job: Job) -> None:
             _check_labels(job, sidecar)
         if sidecar.kind not in ("geometry", "aipp") and _breaks_line(job.output + "".join(job.files)):
             name = next(filter(_breaks_line, (job.output, *job.files)))
-            raise RefusedError(f"{name!r} holds a line break, which {sidecar.path} cannot", "rename it")
+            raise RefusedError(f"{name!r} contains a line break, which is not allowed in {sidecar.path}", "rename it")
         _check_replaceable(job, sidecar)
 
 
@@ -107,7 +107,7 @@ def _check_labels(job: Job, sidecar: Sidecar) -> None:
     for label in sorted(texts):
         if _breaks_line(label):
             raise RefusedError(
-                f"the label {label!r} holds a line break, which {sidecar.path} cannot",
+                f"the label {label!r} contains a line break, which is not allowed in {sidecar.path}",
                 "correct it, or number the labels with --classes FILE",
             )
         if job.packing.per_file > 1 and len(label.split()) != 1:
@@ -147,13 +147,13 @@ def _lost_ids(job: Job) -> Iterator[str]:
 
 def warnings_about(job: Job, dropped: int) -> Iterator[str]:
     if dropped:
-        yield f"the last {dropped} image(s) fill no batch and are dropped, as asked"
+        yield f"the last {dropped} image(s) do not fill a batch and are dropped, as asked"
     yield from traps(job.recipe)
     yield from _lost_ids(job) if looks_meant_for_masks(job.recipe) else ()
     yield from job.reader.notes
     yield from name_warnings(job.output, job.files)
     for sidecar in job.sidecars:
         if sidecar.kind == "info" and " " in job.output + "".join(job.files):
-            yield f"{sidecar.path} is split on spaces by its readers, but its paths hold some; rename to be safe"
+            yield f"{sidecar.path} is split on spaces by its readers, but its paths contain spaces; rename them"
         if Path(os.path.realpath(sidecar.path)).parent == job.folder:
             yield f"msame will read {sidecar.path} as a tensor; put it outside {job.output}"

@@ -130,7 +130,7 @@ class _Line:
         if broken:
             self._results.forget(broken)
             raise FastbinError(
-                f"the command twice left an empty or cut result for {len(broken):,} input(s), such as "
+                f"the command twice left an empty or truncated result for {len(broken):,} input(s), such as "
                 f"{folder / broken[min(broken)]}",
                 "Check its messages and the free space, and run the same command again. If the model's output can be "
                 "empty, have the command write .npy files",

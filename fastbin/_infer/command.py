@@ -35,8 +35,8 @@ class Command:
         self.longest_call = 0.0
         if not shutil.which(words[0]):
             raise RefusedError(
-                f"{words[0]} is not a program that can be run",
-                "give the program and each of its arguments as words of their own, as no shell is involved",
+                f"{words[0]} is not an executable program",
+                "give the program and each of its arguments as separate words, because no shell is used",
             )
         if "outputs" not in _PLACEHOLDER.findall(" ".join(words)):
             raise RefusedError(

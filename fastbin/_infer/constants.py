@@ -46,7 +46,7 @@ def constant_feed(value: TensorSpec, text: str, fed: Sequence[TensorSpec]) -> Co
     try:
         numbers = np.array(text.split(","), np.float64).squeeze()
     except ValueError as error:
-        raise RefusedError(f"{flag}: the value is not a number", "Give one, or several joined by commas") from error
+        raise RefusedError(f"{flag}: the value is not a number", "Give one, or several separated by commas") from error
     with np.errstate(all="ignore"):
         values = numbers.astype(dtype)
     if not np.all(np.isinf(values) == np.isinf(numbers) if dtype.kind == "f" else values == numbers):
@@ -54,6 +54,6 @@ def constant_feed(value: TensorSpec, text: str, fed: Sequence[TensorSpec]) -> Co
     if values.ndim and axes[-1:] != [len(values)]:
         raise RefusedError(
             f"{flag}: {len(values)} numbers do not fill the last axis of {show_shape(value.shape)}",
-            "Give one number, or one for each place of that axis",
+            "Give one number, or one for each element of that axis",
         )
     return ConstantFeed(value.name, values, tuple(axes))

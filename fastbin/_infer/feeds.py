@@ -136,7 +136,7 @@ def input_roles(runner: Runner, folders: int, options: RunnerOptions) -> tuple[l
         raise RefusedError(
             f"{takes}, so it needs {len(fed)} of the tensor folders, not {folders}",
             f"Fill an input with --geometry-input NAME=KIND ({', '.join(GEOMETRY_KINDS)}) or --constant NAME=VALUE. "
-            "`infer` also takes a folder for each input, in that order and joined by commas",
+            "`infer` also takes a folder for each input, in that order and separated by commas",
         )
     if scalar := next((one for one in fed if not one.shape), None):
         raise RefusedError(f"{takes}, and {scalar.name} has no batch axis", f"Add --constant {scalar.name}=VALUE")
@@ -196,7 +196,7 @@ def _refuse_huge_batch(feeds: Sequence[FolderFeed], batch_size: int) -> None:
     largest = max(1, min(MAX_BATCH, MAX_TENSOR_BYTES // sum(feed.sample_bytes() for feed in feeds)))
     if batch_size > largest:
         raise RefusedError(
-            f"a batch of {batch_size:,} passes the limit of {MAX_TENSOR_BYTES >> 30} GiB or {MAX_BATCH:,} samples",
+            f"a batch of {batch_size:,} exceeds the limit of {MAX_TENSOR_BYTES >> 30} GiB or {MAX_BATCH:,} samples",
             f"Use a batch size of {largest:,} at most",
         )
 
@@ -205,7 +205,7 @@ def _refuse_unpaired(first: FolderFeed, other: FolderFeed) -> None:
     if len(first.names) != len(other.names):
         raise RefusedError(
             f"{first.folder.path} gives {len(first.names)} of the tensor files and {other.folder.path} gives "
-            f"{len(other.names)}, but files pair in order",
+            f"{len(other.names)}, but files are paired in order",
             "Give folders that hold the same samples",
         )
     stems = {name.rpartition(".")[0] for name in first.names}
@@ -215,6 +215,6 @@ def _refuse_unpaired(first: FolderFeed, other: FolderFeed) -> None:
         if first.slots[place] != other.slots[place] or (stem in stems and stem != one.rpartition(".")[0]):
             raise RefusedError(
                 f"{first.folder.path / one} ({show_shape(first.folder.file(one).shape)}) would be paired with "
-                f"{other.folder.path / two} ({show_shape(other.folder.file(two).shape)}), as files pair in order",
+                f"{other.folder.path / two} ({show_shape(other.folder.file(two).shape)}), as files are paired in order",
                 "Give folders that hold the same samples, with as many in each file",
             )

@@ -53,7 +53,7 @@ class FolderFeed:
         if fits(self.spec.shape[1:], sizes) and (self._converts or file.dtype == self.spec.dtype) and all(file.shape):
             return
         holds = f"{file.dtype} samples of {show_shape(file.shape[1:])}"
-        holds += f", which a device makes float32 {show_shape(sizes)}" if self._converts else ""
+        holds += f", which a device converts to float32 {show_shape(sizes)}" if self._converts else ""
         fix = "make the tensors with the recipe flags that the export printed"
         recipe = self.recipe
         varies = recipe and not recipe.shape and not function_of(recipe)

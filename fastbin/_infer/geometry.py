@@ -44,7 +44,7 @@ def geometry_tensor(kind: str, dtype: str, recipe: Recipe, samples: dict[int, Sa
 def check_geometry(flag: str, kind: str, dtype: str, recipe: Recipe | None) -> Recipe:
     if recipe is None:
         raise RefusedError(
-            f"{flag}: nothing records where the images lie in these tensors",
+            f"{flag}: the images' positions in these tensors are not recorded",
             "give tensors that fastbin wrote, or give this input a folder or --constant NAME=VALUE",
         )
     if function_of(recipe):

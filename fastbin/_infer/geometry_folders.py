@@ -56,9 +56,9 @@ class GeometryFolder:
         if place.is_relative_to(job.folder) or job.folder.is_relative_to(place):
             raise RefusedError(f"{self.path} and {job.output} overlap", "give each a folder of its own")
         if os.path.isdir(job.reader.root) and job.reader.labels and place.is_relative_to(job.reader.root):
-            raise RefusedError(f"{self.path} lies inside the source", "put it elsewhere")
+            raise RefusedError(f"{self.path} is inside the source", "put it elsewhere")
         if not (parent := existing_parent(place)).is_dir() or not os.access(parent, os.W_OK | os.X_OK):
-            raise RefusedError(f"{self.path} cannot be made a folder that you may write to", "give another path")
+            raise RefusedError(f"{self.path} cannot be created as a writable folder", "give another path")
         record = read_geometry_record(place)
         there = {name for name in (os.listdir(place) if place.exists() else ()) if not name.startswith(".")}
         if foreign := there.difference(record.files if record else ()):

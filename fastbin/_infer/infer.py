@@ -31,7 +31,9 @@ def infer(model: Model, tensors: PathLike | Sequence[PathLike], results: PathLik
     paths = [Path(checks.path("tensors", each)) for each in items(tensors)]
     folder = result_folder(results)
     if os.path.realpath(folder) in map(os.path.realpath, paths):
-        raise RefusedError(f"{folder} holds input tensors, and results would pass for more", "give another folder")
+        raise RefusedError(
+            f"{folder} holds input tensors, and results there would be mistaken for inputs", "give another folder"
+        )
 
     def opened(path: Path, spec: TensorSpec | None) -> tuple[TensorFolder, list[str]]:
         stored: TensorFolder

@@ -109,5 +109,5 @@ def _fitted_to(runner: Runner, recipe: Recipe, options: RunOptions) -> Recipe:
     layout = recipe.layout if not fed or fed[0].dtype == "float32" else spec_of(recipe).layout
     size = fixed_sides(layout, fed[0].shape) if fed else None
     if not size and options.pad_to_model:
-        raise RefusedError(f"{runner} shows no fixed height and width to pad to", "give the size as --pad-to WxH")
+        raise RefusedError(f"{runner} has no fixed height and width to pad to", "give the size as --pad-to WxH")
     return padded(recipe, size) if size else recipe

@@ -143,7 +143,7 @@ def _compile_into(path: Path) -> bytes:
 def compile_kernels(*flags: str) -> bytes:
     import subprocess
 
-    _log.info("compiling the kernels for this CPU; this takes some seconds, once")
+    _log.info("compiling the kernels for this CPU; this takes a few seconds, only once")
     cpu, features = _target()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment.update(

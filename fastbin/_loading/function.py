@@ -85,7 +85,7 @@ def tried(recipe: Recipe, reader: Reader) -> Recipe:
         step = replace(function, varies=varies, shape=varying_axes(shapes) if varies else array.shape)
         return replace(recipe, steps=[step], dtype=recipe.dtype if function.cast else array.dtype.name)
     raise RefusedError(
-        ": ".join([f"{function.name} works on none of the first {len(candidates)} images", *failures[:1]])
+        ": ".join([f"{function.name} fails on all of the first {len(candidates)} images", *failures[:1]])
     )
 
 

@@ -146,7 +146,7 @@ def batches(
                     room = size
                     if os.getpid() != process:
                         raise FastbinError(
-                            "this stream's threads stayed behind at the fork", "call fastbin.stream in the child"
+                            "this stream's threads do not survive a fork", "call fastbin.stream in the child"
                         )
     if parts and options.last_batch != "drop":
         yield joined(parts, room if options.last_batch == "pad" else 0)

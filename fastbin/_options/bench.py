@@ -13,13 +13,13 @@ _COUNTS = parsed(lambda text: [positive(part) for part in text.split(",")], "N[,
 
 @dataclass(frozen=True, kw_only=True)
 class _RaceOptions(Options):
-    heading = "Size the measurement"
+    heading = "Set the size of the measurement"
 
     workers: Sequence[int] | None = option(
-        _COUNTS, "for both sides; several show the scaling (default: the CPUs)", "-j", "--workers"
+        _COUNTS, "threads or processes for both; a list shows the scaling (default: the CPUs)", "-j", "--workers"
     )
     seconds: int = option(COUNT, "about how long to measure in all (default: 30)", default=30)
-    max_disk: int | None = option(SIZE, "for the tensors (default: 2G, or half of what is free)")
+    max_disk: int | None = option(SIZE, "disk space for the tensors (default: 2G, or half of what is free)")
     scratch: PathLike | None = option(FOLDER, "a folder on the disk to measure (default: the current one)")
     progress: Progress | None = option(CALLBACK)
 

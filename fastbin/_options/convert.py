@@ -56,7 +56,7 @@ class WorkOptions(Options):
 
     heading = "Control the run"
 
-    workers: int | None = option(_WORKERS, "threads (default: the CPUs that may be used)", "-j", "--workers")
+    workers: int | None = option(_WORKERS, "threads (default: the available CPUs)", "-j", "--workers")
     limit: int | None = option(COUNT, "only the first N images")
     progress: Progress | None = option(CALLBACK)
 
@@ -65,15 +65,15 @@ class WorkOptions(Options):
 class WriteOptions(WorkOptions):
     """For those that store them."""
 
-    shard: tuple[int, int] | None = option(_SHARD, "only share I of N, counted from 0")
+    shard: tuple[int, int] | None = option(_SHARD, "only shard I of N, counted from 0")
     scheduler: str | None = option(_SCHEDULER, "run on this Dask cluster")
     writer: str = option(TEXT, "auto (the default), direct, mmap or write; all give the same bytes", default="auto")
     overwrite: bool = option(
-        SWITCH, "convert anew, and replace another job's tensors or files that are not fastbin's", default=False
+        SWITCH, "convert again, and replace another job's tensors or files that fastbin did not write", default=False
     )
     sync: bool = option(
         SWITCH,
-        "make all output durable before exit 0, which is the default",
+        "flush all output to disk before exit 0 (the default)",
         default=True,
         action=BooleanOptionalAction,
     )
@@ -92,8 +92,8 @@ class ConvertOptions(JobOptions, WriteOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class _MountMemory(WorkOptions):
-    memory: int | None = option(SIZE, "for tensors (default: 128M, or what the workers need)")
-    overwrite: bool = option(SWITCH, "let the text files replace files that are not fastbin's", default=False)
+    memory: int | None = option(SIZE, "the size of the tensor cache (default: 128M, or what the workers need)")
+    overwrite: bool = option(SWITCH, "let the text files replace files that fastbin did not write", default=False)
 
 
 @dataclass(frozen=True, kw_only=True)

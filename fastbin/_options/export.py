@@ -76,13 +76,15 @@ class InterfaceOptions(Options):
     input_size: int | None = option(COUNT, "retinamask's side (default: 1344), or the size of --preset", "--input_size")
     input_shape: Sequence[Any] | None = option(_SHAPES, "once for each input", "--input_shape")
     preset: str | None = option(TEXT, "take the input's shape and dtype from this preset")
-    recipe: PathLike | None = option(FILE, "take them from this recipe file")
-    model: PathLike | None = option(FILE, "take them from this model's preprocessing", metavar="NAME_OR_FOLDER")
+    recipe: PathLike | None = option(FILE, "take the shape and dtype from this recipe file")
+    model: PathLike | None = option(
+        FILE, "take the shape and dtype from this model's preprocessing", metavar="NAME_OR_FOLDER"
+    )
     input_name: Sequence[str] | None = option(_NAMES, "default: input, or input1,input2,...", "--input_name")
     input_dtype: Sequence[str] | None = option(_DTYPES, "default: float32", "--input_dtype")
     output_names: Sequence[str] | None = option(_NAMES, "default: output, or output1,output2,...", "--output_names")
-    opset: int | None = option(COUNT, "the ONNX opset (default: the lowest from 13 on that works)")
-    dynamic_batch: bool = option(SWITCH, "leave the batch axis open", "--dynamic_batch", default=False)
+    opset: int | None = option(COUNT, "the ONNX opset (default: the lowest that works, from 13 up)")
+    dynamic_batch: bool = option(SWITCH, "make the batch axis dynamic", "--dynamic_batch", default=False)
 
 
 @dataclass(frozen=True, kw_only=True)

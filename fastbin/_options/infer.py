@@ -83,8 +83,8 @@ class RunnerOptions(RuntimeOptions):
     geometry_input: Mapping[str, str] | None = option(
         _GEOMETRY, f"fill this input from each image's geometry: {', '.join(GEOMETRY_KINDS)}; may be repeated"
     )
-    allow_other_recipe: bool = option(SWITCH, "take tensors of another recipe than the model's own", default=False)
-    overwrite: bool = option(SWITCH, "remove the recorded results, and run all files anew", default=False)
+    allow_other_recipe: bool = option(SWITCH, "accept tensors whose recipe differs from the model's", default=False)
+    overwrite: bool = option(SWITCH, "remove the recorded results, and run all files again", default=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ class InferOptions(RunnerOptions):
         COUNT, "fix a dynamic batch axis and join files to fill it (default: run each file alone)", "--batch_size"
     )
     limit: int | None = option(COUNT, "run only the first N files")
-    partial: bool = option(SWITCH, "run what there is of an unfinished conversion, such as one shard", default=False)
+    partial: bool = option(SWITCH, "accept an unfinished conversion, such as one shard", default=False)
     progress: Progress | None = option(CALLBACK)
 
 
@@ -106,12 +106,12 @@ class ModelOptions(RunnerOptions):
     )
     pad_to_model: bool = option(SWITCH, "pad the tensors to the model's fixed height and width", default=False)
     command: Sequence[Any] | None = option(ValueKind(_check_command))
-    max_disk: int | None = option(SIZE, "for a command's tensors (default: 4G, or half of what is free)")
+    max_disk: int | None = option(SIZE, "space for a command's tensors (default: 4G, or half of what is free)")
     same_model: bool = option(
         SWITCH, "keep the results although a file that the command names has changed", default=False
     )
     chunks_on_disk: bool = option(SWITCH, "keep a command's tensors in RESULTS, not in shared memory", default=False)
-    model_batch: int | None = option(COUNT, "the model's batch, if it joins several files to fill one")
+    model_batch: int | None = option(COUNT, "the model's batch size, if several files are joined into a batch")
 
 
 @dataclass(frozen=True, kw_only=True)

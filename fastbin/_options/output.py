@@ -19,7 +19,9 @@ SIDE_FILES = ("info_file", "label_file", "list_file", "geometry_file", "aipp_con
 class PackingOptions(Options):
     heading = "Name and pack the files"
 
-    names: str | None = option(TEXT, "stem (the default), path, index, or such as 'in_{index:05d}'", metavar="PATTERN")
+    names: str | None = option(
+        TEXT, "stem (the default), path, index, or a pattern such as 'in_{index:05d}'", metavar="PATTERN"
+    )
     batch_size: int | None = option(COUNT, "N images per file, named 0.bin, 1.bin, ...")
     last_batch: str = option(choice("pad", "short", "drop"), "default: pad, with zeros", default="pad")
     format: str = option(choice("bin", "npy"), "default: bin", default="bin")

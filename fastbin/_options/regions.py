@@ -31,10 +31,12 @@ _CATEGORIES = ValueKind(lambda _, value: [str(each) for each in items(value)], a
 
 @dataclass(frozen=True, kw_only=True)
 class RegionOptions(Options):
-    heading = "Take boxes as the samples"
+    heading = "Use boxes as the samples"
 
-    boxes: PathLike | None = option(_BOXES, "annotations, keypoints (persons that have some) or a detector's FILE.json")
-    box_category: int | str | Iterable[int | str] | None = option(_CATEGORIES, "only this id or name; may be repeated")
+    boxes: PathLike | None = option(_BOXES, "annotations, keypoints (people with keypoints) or a detector's FILE.json")
+    box_category: int | str | Iterable[int | str] | None = option(
+        _CATEGORIES, "only this category id or name; may be repeated"
+    )
     box_score: float | None = option(NUMBER, "only a detector's boxes with at least this score")
 
     def __post_init__(self) -> None:

@@ -54,7 +54,7 @@ def _check_names(key: str, value: Any) -> tuple[str, ...]:
     names = [name.strip() for name in value.split(",")] if isinstance(value, str) else items(value)
     checks.expect(key, value, all(isinstance(name, str) for name in names), '"all" or a list of names')
     if not names or not all(names):
-        raise RefusedError(f"{key} has an empty name", "give all, or tensors' names joined by commas")
+        raise RefusedError(f"{key} has an empty name", "give all, or tensors' names separated by commas")
     return tuple(names)
 
 
@@ -70,11 +70,11 @@ class RuntimeOptions(Options):
     provider: str | None = option(TEXT, "ONNX: cpu (default), qnn, cann, openvino, cuda, ...")
     provider_option: Mapping[str, Any] | None = option(_SETTINGS, "ONNX: a setting of the provider; may be repeated")
     allow_cpu_fallback: bool = option(SWITCH, "ONNX: run the nodes that the provider lacks on the CPU", default=False)
-    outputs: str | Sequence[str] | None = option(_NAMES, "ONNX: store these tensors, inner ones too")
+    outputs: str | Sequence[str] | None = option(_NAMES, "ONNX: store these tensors, including intermediate ones")
     device: int | str | Sequence[int] | None = option(parsed(_read_devices, "0,1"), "Ascend: the devices (default: 0)")
     python: PathLike | None = option(FILE, "Ascend: the Python that has ais_bench", metavar="PATH")
     device_timeout: int | None = option(COUNT, "Ascend: the longest wait for a batch (default: 60)", metavar="SECONDS")
-    batch_axis: int | Mapping[str, int] | None = option(_AXES, "an output's batch axis, if fastbin cannot prove it")
+    batch_axis: int | Mapping[str, int] | None = option(_AXES, "an output's batch axis, if fastbin cannot detect it")
 
     def refuse_unused(self, model: str, *used: str) -> None:
         """Refuses any of these options that is given but is not `used` by this kind of model."""

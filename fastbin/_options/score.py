@@ -41,7 +41,7 @@ def _quantization(text: str) -> tuple[float, float]:
 #: One for all outputs, or one for each.
 DTYPE = parsed(_dtypes, "DTYPE")
 _QUANTIZATION = parsed(_quantization, "SCALE[,ZERO]")
-LABEL_OFFSET_HELP = "added to each label to get its place among the scores"
+LABEL_OFFSET_HELP = "added to each label to get its class index"
 _PATHS = ValueKind(lambda key, value: [checks.path(key, path) for path in items(value)])
 
 
@@ -54,33 +54,35 @@ class ResultOptions(Options):
     inputs: Any = option(_PATHS, "the tensor folder; not needed after `infer` or `run`", metavar="BINS")
     labels: Any = option(_PATHS, "names and labels, for tensors that fastbin did not make", metavar="FILE")
     image_column: str | int | None = option(COLUMN, "the image column of --labels, by its heading or counted from 1")
-    label_column: str | int | None = option(COLUMN, "its label column, likewise")
+    label_column: str | int | None = option(COLUMN, "the label column of --labels, by its heading or counted from 1")
     classes: PathLike | None = option(FILE, "the model's classes in order, to number folders, words or categories")
     onnx: PathLike | None = option(FILE, "the model, which describes results that have no record", metavar="MODEL")
-    batch_axis: int | None = option(INTEGER, "the batch's axis in results that have no record")
+    batch_axis: int | None = option(INTEGER, "the batch axis in results that have no record")
     batch_size: int | None = option(COUNT, "with --labels: images per numbered result file")
     output: int | None = option(INTEGER, "which of the model's outputs, as numbered in the file names")
-    partial: bool = option(SWITCH, "leave out the inputs and listed names that have no result", default=False)
+    partial: bool = option(SWITCH, "skip the inputs and listed names that have no result", default=False)
     allow_zeros: bool = option(SWITCH, "accept another program's scores or features that are all zero", default=False)
     workers: int | None = option(COUNT, "threads (default: the CPUs, up to 8)", "-j", "--workers")
-    overwrite: bool = option(SWITCH, "replace output files that are not fastbin's", default=False)
+    overwrite: bool = option(SWITCH, "replace output files that fastbin did not write", default=False)
     progress: Progress | None = option(CALLBACK)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(ResultOptions):
-    dtype: str | Sequence[str] | None = option(DTYPE, "of .bin results that have no record; A,B for two outputs")
-    same_model: bool = option(SWITCH, "two folders are of one model, though their commands differ", default=False)
+    dtype: str | Sequence[str] | None = option(DTYPE, "the dtype of .bin results with no record; A,B for two outputs")
+    same_model: bool = option(
+        SWITCH, "both folders come from the same model, although their commands differ", default=False
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompareOptions(ResultOptions):
     heading = "Compare them"
 
-    dtype_a: str | Sequence[str] | None = option(DTYPE, "of A's .bin files, if it has no record")
-    dtype_b: str | Sequence[str] | None = option(DTYPE, "of B's, likewise")
-    scale_a: float | Sequence[float] | None = option(_QUANTIZATION, "A's integers stand for (value - ZERO) * SCALE")
+    dtype_a: str | Sequence[str] | None = option(DTYPE, "the dtype of A's .bin files, if it has no record")
+    dtype_b: str | Sequence[str] | None = option(DTYPE, "the dtype of B's .bin files, if it has no record")
+    scale_a: float | Sequence[float] | None = option(_QUANTIZATION, "read A's integers as (value - ZERO) * SCALE")
     scale_b: float | Sequence[float] | None = option(_QUANTIZATION, "B's, likewise")
     label_offset: int | None = option(OFFSET, LABEL_OFFSET_HELP)
     worst: int = option(COUNT, "how many images to list per output (default: 5)", default=5)
-    plot: PathLike | None = option(FILE, "draw the distribution over the images", metavar="PNG")
+    plot: PathLike | None = option(FILE, "plot the distribution over the images", metavar="PNG")

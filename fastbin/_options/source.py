@@ -30,13 +30,15 @@ class SourceOptions(RegionOptions):
 
     images: PathLike | None = option(FOLDER, "the folder or archive with the images of a list or annotation file")
     image_column: str | int | None = option(COLUMN, "a table's image column, by its heading or counted from 1")
-    label_column: str | int | None = option(COLUMN, "a table's label column, likewise")
+    label_column: str | int | None = option(COLUMN, "a table's label column, by its heading or counted from 1")
     labels: PathLike | None = option(STORED_FILE, "take the labels from this table, by the images' names")
     classes: PathLike | None = option(STORED_FILE, "number class folders or words as this file does")
     include: str | Iterable[str] | None = option(_GLOBS, "only images or folders that match; may be repeated")
-    split: str | None = option(COLUMN, "of Parquet, VOC, YOLO (default: val) or CIFAR (default: test)", metavar="NAME")
-    sample: int | None = option(COUNT, "a repeatable draw of N images, spread over the classes")
-    seed: int | None = option(INTEGER, "another draw (default: 0)", metavar="S")
+    split: str | None = option(
+        COLUMN, "the split of Parquet, VOC, YOLO (default: val) or CIFAR (default: test)", metavar="NAME"
+    )
+    sample: int | None = option(COUNT, "a repeatable random sample of N images, stratified by class")
+    seed: int | None = option(INTEGER, "the random seed of --sample (default: 0)", metavar="S")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -173,9 +173,11 @@ def _explained(error: Exception, head: bytes) -> ImageError:
     if not isinstance(error, Image.UnidentifiedImageError):
         if "truncated" in str(error).lower():  # Pillow tells it only in words.
             return _TruncatedError(f"the image is truncated ({error})", _REPLACE)
-        return ImageError(f"the image is damaged, or in a form that Pillow lacks ({error})", _REPLACE)
+        return ImageError(f"the image is damaged, or in a format that Pillow does not support ({error})", _REPLACE)
     if head.startswith((_JPEG_START, _PNG_START)):
-        return ImageError("the image's header is truncated, damaged, or in a form that Pillow lacks", _REPLACE)
+        return ImageError(
+            "the image's header is truncated, damaged, or in a format that Pillow does not support", _REPLACE
+        )
     for name, (signature, plugin) in _NEED_PLUGINS.items():
         if re.match(signature, head, re.DOTALL):
             return ImageError(

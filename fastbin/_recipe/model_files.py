@@ -76,7 +76,7 @@ def _download(name: str) -> Path:
             f"{name} is not a folder, and the hub did not give {repository} ({type(error).__name__})",
             "Check the "
             f"name{tag}. On a host with no internet, give a folder that "
-            "`hf download NAME --include '*.json' --local-dir FOLDER` filled elsewhere",
+            "`hf download NAME --include '*.json' --local-dir FOLDER` wrote on another machine",
         ) from error
 
 

@@ -231,7 +231,7 @@ def _compare_on_probes(recipe: Recipe, transform: Any) -> None:
             raise RefusedError(f"the transform itself fails on an RGB image ({error})") from None
         if (ours.shape, ours.dtype, ours.tobytes()) != (theirs.shape, theirs.dtype, theirs.tobytes()):
             raise RefusedError(
-                f"on a {width}x{height} probe image the transform gives other bytes than its recipe, "
+                f"on a {width}x{height} probe image the transform's bytes differ from its recipe's, "
                 "as with a patched step, Pillow-SIMD or a CPU without AVX2"
             )
     if not compared:

@@ -99,7 +99,7 @@ def processor_recipe(stated: Settings, model: Settings, backend: str | None) -> 
 
 def _kind(stated: Settings, model: Settings) -> str:
     if "ImageProcessor" in str(model.get("auto_map")) or stated.get("auto_map"):
-        raise RefusedError("its processor is code of its own (auto_map), and --model runs none")
+        raise RefusedError("its processor is custom code (auto_map), which --model does not run")
     name = (
         stated.get("image_processor_type") or stated.get("feature_extractor_type") or model.get("image_processor_type")
     )

@@ -41,7 +41,9 @@ def _scaled(name: str, step: Any, old: Size, across: Size, down: Size) -> Step:
     if getattr(step, "side", 0) and across[0] * down[1] != down[0] * across[1]:
         if isinstance(step, Resize) and step.mode == "short-side":
             return keeping_ratio([scale(int(step.side), by) for by in (down, across)], 0, step.resampler)
-        raise RefusedError(f"the preset {name} fits upright and lying images alike, so it is square", f"{_edit(name)}")
+        raise RefusedError(
+            f"the preset {name} fits both portrait and landscape images, so it is square", f"{_edit(name)}"
+        )
     final = {str(side): str(scale(side, by)) for side, by in zip(old, (across, down), strict=True)}
     lengths: dict[str, Any] = {}
     for key in ("width", "height", "side", "max_side", "stride"):

@@ -28,7 +28,7 @@ def certain(recovery: Recovery) -> Iterator[str]:
     if found.values.exact and found.is_placed and found.error < _RECOGNISED and "int" not in spec.dtype:
         yield f"values: {value_words(recipe)}"
     if found.is_placed:
-        yield f"sizes and places, to a pixel: {geometry_words(recipe)}"
+        yield f"sizes and positions, within a pixel: {geometry_words(recipe)}"
 
 
 def _worst(recovery: Recovery) -> Mismatch | None:
@@ -73,7 +73,7 @@ def notes(recovery: Recovery) -> Iterator[str]:
     differing = sum(bool(m.share) for m in recovery.mismatches)
     if recipe.pillow_order not in ("installed", installed_pillow_order()) and not found.misses:
         yield (
-            f"the old files came from another Pillow than this {PIL.__version__}: they are resized in the pass order "
+            f"the old files did not come from Pillow {PIL.__version__}: they are resized in the pass order "
             f"of Pillow {_PILLOWS[recipe.pillow_order]}, which the recipe pins"
         )
     if found.values.from_another_opencv:
@@ -106,11 +106,11 @@ def notes(recovery: Recovery) -> Iterator[str]:
         )
     elif found.is_placed and size["mean_levels"] < 1.5 and found.values.exact:
         yield (
-            "small differences lie all over: a Pillow or OpenCV with another JPEG library, images that were saved "
+            "small differences everywhere: a Pillow or OpenCV with another JPEG library, images that were saved "
             "again, or a resampler that fastbin lacks"
         )
     else:
         yield (
-            "the files were cut short, or the old script does something that recover does not search for; "
+            "the files were truncated, or the old script does something that recover does not search for; "
             "`convert --function` can run its code"
         )

@@ -78,7 +78,7 @@ def read_tensor(sample: Example, spec: Spec, hints: Hints) -> np.ndarray:
     else:
         width = _rows(sample, values).shape[1] * spec.planes // spec.channels
     if len(content) % (width * spec.channels * spec.item_bytes):
-        raise UnreadableError(f"{sample} is truncated: {len(content):,} bytes are no whole rows of {width} pixels")
+        raise UnreadableError(f"{sample} is truncated: {len(content):,} bytes are not whole rows of {width} pixels")
     if spec.layout == "hwc":
         return values.reshape(-1, width, spec.channels)
     return values.reshape(spec.channels, -1, width).transpose(1, 2, 0)
@@ -179,7 +179,7 @@ def _check_rows(sample: Example, values: np.ndarray) -> None:
     if (length := _any_row_length(values)) and len(values) % length:
         raise UnreadableError(
             f"{sample} is truncated, or has a header: its rows have {length:,} values of {values.dtype}, "
-            f"but {len(values):,} values are no whole number of them"
+            f"but {len(values):,} values do not fill whole rows"
         )
 
 

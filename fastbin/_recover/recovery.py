@@ -85,12 +85,12 @@ def recover(
         raise RefusedError(
             f"fewer than two of the files in {folder}, such as {files[0].name}, pair with images, such as "
             f"{reader.names[0]}, by name or by order",
-            "one is needed to search on and one to prove the recipe, so give more of the images that they were made of",
+            "the search needs one pair and the check another, so give more of the images that they were made from",
         )
     failure, way = max(failures, key=lambda each: each[0].aligned)
     raise FastbinError(
-        f"no recipe: {failure}. Files were paired by {way}. Check that they are whole and were made of these images",
-        "a list file gives the images in another order, and --shape and --dtype spare the guessing",
+        f"no recipe: {failure}. Files were paired by {way}. Check that they are whole and were made from these images",
+        "a list file gives the images in another order, and --shape and --dtype avoid the guessing",
     )
 
 

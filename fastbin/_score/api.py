@@ -44,7 +44,7 @@ def score(metric: str, results: PathLike | Sequence[PathLike], **keywords: Any) 
 def compare(a: PathLike, b: PathLike, options: CompareOptions) -> MetricTable:
     """How the results in `b` differ from those in `a`, as the table that `fastbin compare --json` prints."""
     if options.plot is not None and Path(options.plot).suffix.lower() != ".png":
-        raise RefusedError(f"{options.plot}: the plot is a PNG", "give a name that ends in .png")
+        raise RefusedError(f"{options.plot}: the plot must be a PNG", "give a name that ends in .png")
     folders = [ResultFolder(Path(checks.path(key, path))) for key, path in (("a", a), ("b", b))]
     (inputs,) = _paths("inputs", options.inputs, 1)
     (labels,) = _paths("labels", options.labels, 1)

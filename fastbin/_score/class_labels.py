@@ -21,7 +21,7 @@ def class_labels(results: Predictions) -> np.ndarray:
         origin = results.inputs.origin
         if odd.label is not None:
             raise RefusedError(
-                f"{origin} has the label {odd.label!r}, which is no class number, for {odd.name}",
+                f"{origin} has the label {odd.label!r}, which is not a class number, for {odd.name}",
                 "give --classes FILE with the model's classes in order",
             )
         raise RefusedError(
@@ -72,7 +72,7 @@ def label_offset_for(
     outside = (labels + offset < 0) | (labels + offset >= (classes or np.inf))
     if outside.any():
         sample = results.samples[outside.argmax()]
-        moved = f", moved by {offset}" if offset else ""
+        moved = f", shifted by {offset}" if offset else ""
         has = f"has {classes:,} scores per image" if classes else "counts classes from 0"
         from_one = not offset and labels.min() > 0 and labels.max() == classes
         raise RefusedError(
@@ -96,9 +96,9 @@ def _folder_offset(inputs: Inputs, labels: np.ndarray, chosen: np.ndarray, class
         return 0
     if classes == WITH_BACKGROUND == folders + 1:
         return _unless_contradicted(1, labels, chosen)
-    has = f"has {classes:,} classes" if classes else f"answers with class {chosen.max()}"
+    has = f"has {classes:,} classes" if classes else f"predicts class {chosen.max()}"
     raise RefusedError(
-        f"the labels of {inputs.origin} are the ranks of {folders:,} class folder(s), and the model {has}",
+        f"the labels of {inputs.origin} are the sorted positions of {folders:,} class folder(s), and the model {has}",
         "give --classes FILE with the model's classes in order, or --label-offset 0 if the folders are its first "
         "classes",
     )
@@ -136,7 +136,7 @@ def _unless_contradicted(offset: int, labels: np.ndarray, chosen: np.ndarray) ->
         raise RefusedError(
             f"with 1,001 scores, labels usually count without the background, but top1 is {moved:.4f} that way, and "
             f"{unmoved:.4f} with the labels as they are",
-            "give --label-offset 1 for the first reading, or --label-offset 0 for the second",
+            "give --label-offset 1 for the first, or --label-offset 0 for the second",
         )
     return offset
 

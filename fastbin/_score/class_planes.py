@@ -31,7 +31,7 @@ class PlaneForm(NamedTuple):
         flat = len(shape) < 2
         if not row.size or (row.size % math.prod(tile) if flat else row.size != math.prod(shape) or len(shape) > 3):
             raise FastbinError(
-                f"{origin} has {show_shape(row.shape)} {row.dtype} values per image, which are no planes of "
+                f"{origin} has {show_shape(row.shape)} {row.dtype} values per image, which are not maps of "
                 f"{show_shape(self.shape or tile[::-1])}",
                 "give the output's --shape, such as 21,65,65, and its --dtype, or run the model on its input again",
             )
@@ -49,14 +49,14 @@ class PlaneForm(NamedTuple):
     def typed(self, planes: np.ndarray, origin: object) -> np.ndarray:
         """Scores as float32, and class numbers as uint16."""
         if self.threshold is not None and len(planes) > 1:
-            raise RefusedError(f"{origin} has a plane for each of {len(planes)} classes", "leave out --threshold")
+            raise RefusedError(f"{origin} has a map for each of {len(planes)} classes", "leave out --threshold")
         if self.threshold is not None or len(planes) > 1:
             return planes.astype(np.float32, copy=False)
         if planes.min() < 0 or planes.max() >= MAX_CLASSES or (planes != planes.astype(np.uint16)).any():
             raise RefusedError(
-                f"{origin} holds one plane, but not of class numbers",
+                f"{origin} holds one map, but not of class numbers",
                 "give --threshold 0.5 if it holds probabilities, or --threshold 0 if logits; "
-                "if it holds smaller planes, give their --shape",
+                "if it holds smaller maps, give their --shape",
             )
         return planes.astype(np.uint16)
 

@@ -16,7 +16,8 @@ def read_alphabet(given: str) -> list[str]:
     if not os.path.exists(given):
         if given.lower().endswith(".txt") or len(set(given)) < len(given):
             raise RefusedError(
-                f"{given} is no file, and no list of distinct characters", "give --alphabet the model's alphabet file"
+                f"{given} is neither a file nor a list of distinct characters",
+                "give --alphabet the model's alphabet file",
             )
         return list(given)
     lines = [line for line in read_text(given).split("\n") if line]
@@ -84,7 +85,7 @@ def check_layout(paths: Sequence[BestPath], origin: object) -> None:
     if other > usual * (1.2 + 4 / math.sqrt(sum(path.steps for path in paths))):
         raise RefusedError(
             f"nothing records the layout of the scores in {origin}, and they look as if the classes came first",
-            "give --layout ct if they do, as in LPRNet, or --layout tc if the steps come first",
+            "give --layout ct if they do, as in LPRNet, or --layout tc if the time steps come first",
         )
 
 

@@ -116,7 +116,7 @@ class DetectionReader:
         labels = found.labels.tolist()
         if not numbering.drops_others and (unknown := set(labels) - numbering.ids.keys()):
             raise FastbinError(
-                f"{self.head.outputs[0].path(batch)} has a box with the label {min(unknown)}, which is none of the "
+                f"{self.head.outputs[0].path(batch)} has a box with the label {min(unknown)}, which is not one of the "
                 f"{len(self.truth.categories)} categories of {self.truth.path} under the numbering {numbering.name}",
                 "say how the model counts with --numbering or --classes, and add --num-classes if it has more classes",
             )

@@ -29,13 +29,15 @@ class DetectorMetric(DrawingMetric):
     head: str | None = option(
         TEXT, "the model's kind: retinamask, yolov5, yolov8, yolov8-seg, yolov8-pose, detr, mmdet-masks or boxes"
     )
-    postprocess: str | Callable[..., Any] | None = option(FUNCTION, "in place of --head: your function to boxes")
-    numbering: str | None = option(
-        _NUMBERING, "how the model's labels number the categories, if the data leave it open"
+    postprocess: str | Callable[..., Any] | None = option(
+        FUNCTION, "instead of --head: your function from outputs to boxes"
     )
-    num_classes: int | None = option(COUNT, "how many classes the model has, if the data leave it open")
-    activation: str | None = option(choice("softmax", "sigmoid"), "of DETR's logits, if the data leave it open")
-    box_units: str | None = option(_UNITS, "pixels of the tensor or the image, or fractions, if the data leave it open")
+    numbering: str | None = option(_NUMBERING, "how the model's labels number the categories, if it cannot be inferred")
+    num_classes: int | None = option(COUNT, "how many classes the model has, if it cannot be inferred")
+    activation: str | None = option(
+        choice("softmax", "sigmoid"), "the activation of DETR's logits, if it cannot be inferred"
+    )
+    box_units: str | None = option(_UNITS, "pixels of the tensor or the image, or fractions, if it cannot be inferred")
     min_score: float | None = option(NUMBER, "keep only higher scores (default: the head's)")
     overlap: float | None = option(FRACTION, "the IoU threshold of NMS (default: the head's)")
     detections: PathLike | None = option(FILE, "also write the detections in COCO's result format", metavar="JSON")
@@ -43,6 +45,6 @@ class DetectorMetric(DrawingMetric):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.head is None) == (self.postprocess is None):
-            raise RefusedError("the outputs need one way to become boxes", "give either --head or --postprocess")
+            raise RefusedError("exactly one way to decode the boxes is needed", "give either --head or --postprocess")
         if self.activation and self.head != "detr":
             raise RefusedError("only the head detr reads logits", "leave out --activation")

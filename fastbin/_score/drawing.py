@@ -36,7 +36,7 @@ class DrawingMetric(Metric):
     handles_images = True
 
     draw: PathLike | None = option(FOLDER, "draw the first and the worst images into this folder")
-    images: PathLike | None = option(FOLDER, "the photographs to draw on, if they have moved")
+    images: PathLike | None = option(FOLDER, "the images to draw on, if they have moved")
 
 
 class ImagesToDraw:
@@ -114,7 +114,7 @@ class Photographs:
         elif self._moved:
             reader = open_source(Source.at(self._moved))
         else:
-            raise RefusedError("nothing records where the photographs are", "give their folder with --images")
+            raise RefusedError("the images' location is not recorded", "give their folder with --images")
         stems = list(map(stem_of, reader.names))
         counts = collections.Counter(stems)
         by_stem = {stem: index for index, stem in enumerate(stems) if counts[stem] == 1}
@@ -126,7 +126,7 @@ class Photographs:
         ends = ("",) if self._source else ("", ".jpg", ".png", ".JPEG")
         if path := next(filter(Path.is_file, (Path(self._root, sample.image + end) for end in ends)), None):
             return path
-        missing = f"{Path(self._root, sample.image)} is not there to draw on"
+        missing = f"{Path(self._root, sample.image)} is missing, so it cannot be drawn on"
         try:
             indices = self._listing[1]
         except RefusedError as error:

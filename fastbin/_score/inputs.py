@@ -212,7 +212,7 @@ def _without(strangers: list[str], inputs: Inputs, path: Path, partial: bool) ->
         return inputs
     cause = f"{path} names {len(strangers):,} image(s) that are not in {inputs.origin}, such as {strangers[0]}"
     if not partial:
-        raise RefusedError(cause, "correct or remove those lines, or add --partial to score a part of the dataset")
+        raise RefusedError(cause, "correct or remove those lines, or add --partial to score a subset")
     return replace(inputs, part=cause)
 
 

@@ -44,8 +44,8 @@ class MaskIds:
         self.black_and_white = not offset and _WHITE not in (ignore or ()) and _are_black_and_white(masks)
         if self.black_and_white and ignore is None:
             raise RefusedError(
-                f"the masks in {folder} hold only 0 and 255, and 255 may be the object or pixels that do not count",
-                "give --ignore none if it is the object, or --ignore 255 if it does not count",
+                f"the masks in {folder} hold only 0 and 255, and 255 may be the object or pixels to ignore",
+                "give --ignore none if it is the object, or --ignore 255 to ignore it",
             )
         if 0 in self.ignored and offset is None:
             raise RefusedError(
@@ -70,7 +70,7 @@ class MaskIds:
         shift = "--label-offset -1 if 0 is unlabelled and the id N is class N - 1, as in ADE20K, or "
         return RefusedError(
             f"{mask} holds the id {stray}, and the model has {count:,} classes",
-            f"give {shift if stray == count and not self.offset else ''}{ignore} if that id does not count; "
+            f"give {shift if stray == count and not self.offset else ''}{ignore} to ignore that id; "
             "otherwise give masks of the ids that the model was trained on",
         )
 
@@ -80,13 +80,13 @@ class MaskIds:
             raise RefusedError(f"every pixel of the masks in {self._folder} is ignored", "check --ignore")
         if count is None and not totals[TRUE, 2:].any() and totals[PREDICTED, 128:].any():
             raise RefusedError(
-                f"the masks in {self._folder} have two classes, and the model's plane reaches {totals.shape[1] - 1}",
-                "if it holds scores, give the score that divides the classes, such as --threshold 127",
+                f"the masks in {self._folder} have two classes, and the model's output reaches {totals.shape[1] - 1}",
+                "if it holds scores, give the score that separates the classes, such as --threshold 127",
             )
         if any_white and not self._ignore_stated and (count or totals.shape[1]) > _WHITE + self.offset:
             raise RefusedError(
-                f"the id 255 in {self._folder} may be one of the model's classes, or pixels that do not count",
-                "give --ignore none, or the ids that do not count, if it is a class; otherwise give --ignore 255",
+                f"the id 255 in {self._folder} may be one of the model's classes, or pixels to ignore",
+                "give --ignore none, or the ids to ignore, if it is a class; otherwise give --ignore 255",
             )
         # The classes of which most pixels are right, under each numbering. A weak model may swap 0 and 1 by itself.
         found = {row: np.flatnonzero(2 * totals[row] > totals[TRUE]) for row in (RIGHT, BELOW, ABOVE)}

@@ -89,7 +89,7 @@ class MaskTensors(MaskFolder):
             raise RefusedError(f"{self._record.path} has no mask that was converted with {image.image}", again)
         for mask in masks if canvas else ():
             if mask.geometry(self._record.recipe.steps) != results.inputs.geometry(image._replace(tile=mask.tile)):
-                raise RefusedError(f"the mask of {image.image} in {self._record.path} has another geometry", again)
+                raise RefusedError(f"the mask of {image.image} in {self._record.path} has a different geometry", again)
 
     def path_of(self, image: Sample) -> Path:
         return self._record.path / self._of(image)[0][0]

@@ -171,7 +171,7 @@ class ModelOutput:
         results = self.results
         if not (results.options.allow_zeros or results.folder.is_verified(results.stems[batch.name], self.number)):
             raise FastbinError(
-                f"{self.path(batch)} holds only zeros for {batch.samples[slot].name}, as a power cut leaves a file",
+                f"{self.path(batch)} holds only zeros for {batch.samples[slot].name}, as after a power failure",
                 f"{_AGAIN}, or add --allow-zeros if the model gave those",
             )
 

@@ -47,13 +47,15 @@ def joined(
     recorded = folder.record.outputs if folder.record else []
     axes = {spec.batch_axis for spec in recorded} - {None}
     if options.batch_axis is not None and axes and options.batch_axis not in axes:
-        raise RefusedError(f"{folder.path} records the batch's axis, and it is another", "leave out --batch-axis")
+        raise RefusedError(f"{folder.path} records a different batch axis", "leave out --batch-axis")
     if options.onnx and not recorded:
         _take_model(results)
     elif options.onnx and not compared:
         known = {(spec.name, spec.dtype) for spec in recorded}
         if not any((spec.name, spec.dtype) in known for spec in _model_outputs(results)):
-            raise RefusedError(f"{folder.path} records other outputs than {options.onnx} has", "leave out --onnx")
+            raise RefusedError(
+                f"{folder.path} records outputs that differ from those of {options.onnx}", "leave out --onnx"
+            )
     return results
 
 

@@ -45,11 +45,13 @@ class PoseScorer:
     def __init__(self, results: Predictions, metric: Any) -> None:
         record = results.inputs.record
         if not record:
-            raise RefusedError("nothing records where each box lies in its image", "give the tensors with --inputs")
+            raise RefusedError(
+                "the boxes' positions in their images are not recorded", "give the tensors with --inputs"
+            )
         size = fixed_size(record.recipe.steps)
         if not size or is_tiled(record.recipe) or function_of(record.recipe):
             raise RefusedError(
-                f"{record.path} has tiles, a function or no fixed size, so its heatmaps do not lead back to images",
+                f"{record.path} has tiles, a function or no fixed size, so its heatmaps cannot be mapped to images",
                 "convert with a recipe such as --preset hrnet",
             )
         self._results = results
@@ -82,7 +84,9 @@ class PoseScorer:
     def _checked_sigmas(self) -> np.ndarray:
         count = self._truth.keypoints
         if not count:
-            raise RefusedError(f"{self._truth.path} has no keypoints", "give such as person_keypoints_val2017.json")
+            raise RefusedError(
+                f"{self._truth.path} has no keypoints", "give a file such as person_keypoints_val2017.json"
+            )
         sigmas = np.array(self._metric.sigmas or COCO_SIGMAS)
         if len(sigmas) != count or sigmas.min() <= 0:
             raise RefusedError(
@@ -157,7 +161,9 @@ class PoseScorer:
         poses = []
         for sample, maps, *mirrored in zip(batch.samples, *passes, strict=True):
             if mirrored and mirrored[0].shape != maps.shape:
-                raise RefusedError(f"the two passes give heatmaps of other shapes for {sample.name}", "run one model")
+                raise RefusedError(
+                    f"the two passes give heatmaps of different shapes for {sample.name}", "run one model"
+                )
             maps = with_mirrored(maps, mirrored[0], self._partners) if mirrored else maps
             keypoints = peaks(maps, self._size) if maps.ndim == 3 else maps.astype(np.float64)
             at = self._geometry(sample)
@@ -189,7 +195,7 @@ class PoseScorer:
             return keypoints.reshape(len(objects), self._truth.keypoints, 3), np.array([one["area"] for one in objects])
         except (ValueError, TypeError):
             raise RefusedError(
-                f"{self._truth.path}: an object in {image['file_name']} has not {self._truth.keypoints} keypoints",
+                f"{self._truth.path}: an object in {image['file_name']} must have {self._truth.keypoints} keypoints",
                 "give each keypoint as x, y and its visibility",
             ) from None
 

@@ -62,5 +62,5 @@ class Postprocessor:
             return read(answer, sample)
         except (ValueError, TypeError) as error:
             raise FastbinError(
-                f"{self._name} gave a wrong answer for {sample.name} ({error})", f"it must return {wanted}"
+                f"{self._name} returned an invalid result for {sample.name} ({error})", f"it must return {wanted}"
             ) from None

@@ -80,7 +80,7 @@ class Predictions:
             raise RefusedError(
                 f"{folder.file(self.stems[absent[0].name], first)}, the result of {absent[0].samples[0].name}, "
                 f"is missing{_others(absent)}",
-                f"run the model on the rest, or use --partial to take only what is there{batched}",
+                f"run the model on the rest, or use --partial to use only the existing results{batched}",
             )
         for output in folder.outputs:
             lacking = [batch for batch in self.batches if output not in folder.names[self.stems[batch.name]]]

@@ -51,12 +51,12 @@ def require_one_model(first: Predictions, second: Predictions) -> None:
     if same is False:
         what = f"the {keys[0]}" if keys else "a file that their command names"
         raise RefusedError(
-            f"{both} are not results of one model: {what} differs", "run one model on both, with --overwrite"
+            f"{both} are not results of the same model: {what} differs", "run the same model on both, with --overwrite"
         )
     if same is None and keys and not getattr(first.options, "same_model", False):
         raise RefusedError(
             f"{both} may be results of two models: the {keys[0]} differs",
-            "run one model on both, with --overwrite, or add --same-model if it was one",
+            "run the same model on both, with --overwrite, or add --same-model if it was the same",
         )
 
 
@@ -74,7 +74,7 @@ def require_current(results: Predictions, any_recipe: bool) -> None:
     differences = recipe_differences(own, record)
     if differences and not any_recipe:
         raise RefusedError(
-            f"{own.path} was made with another recipe than {record.path} has: {'; '.join(differences)}", again
+            f"{own.path} was made with a different recipe from that of {record.path}: {'; '.join(differences)}", again
         )
     then = own.history.latest()
     now = record.history.latest()
@@ -85,7 +85,7 @@ def require_current(results: Predictions, any_recipe: bool) -> None:
     odd = _differing(own.history, old, record.history, [now[name] for name in names], not differences)
     if odd.any():
         raise RefusedError(
-            f"{own.path} and {record.path} are not of the same images: {np.count_nonzero(odd):,} input file(s) "
+            f"{own.path} and {record.path} do not come from the same images: {np.count_nonzero(odd):,} input file(s) "
             f"differ, such as {names[odd.argmax()]}",
             "run both models on the same inputs" if record.holds_results else again,
         )
@@ -136,6 +136,6 @@ def _require_newer(results: Predictions, record: RecordedFolder) -> None:
     if stale:
         result = results.folder.file(results.stems[stale[0]], results.folder.outputs[0])
         raise RefusedError(
-            f"{record.path / stale[0]} was converted anew after {result} was written ({len(stale):,} such file(s))",
-            "run the model again or, if the tensors are the same as before, renew the results' times with touch",
+            f"{record.path / stale[0]} was converted again after {result} was written ({len(stale):,} such file(s))",
+            "run the model again or, if the tensors are the same as before, update the results' file times with touch",
         )

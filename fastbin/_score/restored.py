@@ -35,7 +35,7 @@ class PixelForm(NamedTuple):
             limits = (0, 255)
         if not limits and not (recipe and dtype.kind == "f" and not is_luma(recipe)):
             raise RefusedError(
-                f"nothing tells which {dtype} values in {origin} are black and white",
+                f"it is unclear which {dtype} values in {origin} are black and white",
                 "give them, such as --range 0,1 or --range=-1,1 or --range 0,255",
             )
         usual = recipe or Recipe()
@@ -134,4 +134,6 @@ def read_truth(path: Path, recipe: Recipe | None, grey: bool) -> np.ndarray:
                 raise ImageError("it has more than 8 bits per pixel")
         return Recipe(steps=steps, decoder=decoder, layout="hwc", dtype="uint8")(path)
     except (ImageError, OSError, Image.DecompressionBombError) as error:
-        raise FastbinError(f"{path} cannot be the truth ({error})", "give an intact image of 8 bits") from None
+        raise FastbinError(
+            f"{path} cannot be used as ground truth ({error})", "give an intact image of 8 bits"
+        ) from None

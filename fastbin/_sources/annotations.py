@@ -62,7 +62,7 @@ def annotations(source: Source) -> Reader:
         missing = none_found(source, [place.path for place in places])
         raise RefusedError(f"{source.path}: none of its entries, such as {entries[0]!r}, names an image {missing}")
     fit = fits[0] if source.detail else _chosen(source, fits)
-    notes = [f"{source.path} may belong to other pictures: {cause}" for cause in fit.misfits[:1]]
+    notes = [f"{source.path} may belong to other images: {cause}" for cause in fit.misfits[:1]]
     names = fit.finder.names(entries, [entries[row] for row in fit.files], notes)
     return listed_reader(source, fit.finder.place, names, notes)
 

@@ -75,7 +75,7 @@ class BoxRegion(Region):
         right = min(max(math.ceil(self.x + self.width - _NOISE), left + 1), size[0])
         bottom = min(max(math.ceil(self.y + self.height - _NOISE), top + 1), size[1])
         if right <= max(left, 0) or bottom <= max(top, 0):
-            raise ImageError(f"the box lies outside the {size[0]}x{size[1]} image", _REMOVE)
+            raise ImageError(f"the box is outside the {size[0]}x{size[1]} image", _REMOVE)
         return max(left, 0), max(top, 0), right, bottom
 
     def outline(self, size: Size) -> BoxXYWH:

@@ -64,9 +64,9 @@ def sampled(reader: Reader, count: int, seed: int) -> Reader:
         return hashlib.sha256(f"{seed}:{name}".encode("utf-8", "surrogateescape")).digest()[:8]
 
     if count > len(reader.names):
-        reader.notes.append(f"--sample is {count:,}, but the source has only {len(reader.names):,} images; taking all")
+        reader.notes.append(f"--sample is {count:,}, but the source has only {len(reader.names):,} images; using all")
     if reader.label_problem and not reader.labels:
-        reader.notes.append(f"the sample is drawn without regard to classes. {reader.label_problem}")
+        reader.notes.append(f"the sample is not stratified by class. {reader.label_problem}")
     lots = list(map(lot, reader.names))
     turns = collections.Counter[object]()
     order = sorted(range(len(lots)), key=lots.__getitem__)

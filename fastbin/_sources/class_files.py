@@ -112,7 +112,7 @@ def rows_of(path: str, table: Any) -> list[tuple[int, list[str]]]:
             break
         rows.append((number, list(map(str, names))))
     if not rows or len(rows) < len(pairs):
-        raise RefusedError(f"{path} is no table of classes", 'write them as ["cat", "dog"], or as names: [cat, dog]')
+        raise RefusedError(f"{path} is not a table of classes", 'write them as ["cat", "dog"], or as names: [cat, dog]')
     if count and whole_number(str(count)) != len(rows):
         raise RefusedError(f"{path} has {len(rows)} names, but nc is {count}", "correct one of them")
     return rows

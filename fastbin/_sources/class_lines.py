@@ -42,7 +42,7 @@ def line_readings(text: str) -> list[ClassReading]:
             whole = [each._replace(unlikely=True) for each in _by_line(lines)] if separator in ": " else []
             return readings + [each._replace(rows=[(n, names[:1]) for n, names in each.rows]) for each in whole]
     if len(filled) == 1 and len(cells := re.split(r"\s*[\t,;|]\s*", filled[0])) > 1:
-        return [ClassReading("by its place", [(n, [cell.strip("\"'")]) for n, cell in enumerate(cells)], True)]
+        return [ClassReading("by its position", [(n, [cell.strip("\"'")]) for n, cell in enumerate(cells)], True)]
     return list(_by_line(lines))
 
 
@@ -72,9 +72,9 @@ def _by_line(lines: list[str]) -> Iterator[ClassReading]:
         yield reading("if blank lines do not count", list(filter(None, body)))
     if any(remarks := [len(line) > 1 and (line[0] == "#" or line[-1] == ":") for line in body]):
         kept = [line for line, remark in zip(body, remarks, strict=True) if not remark]
-        yield reading(f"if {body[remarks.index(True)]!r} is no class", kept)
+        yield reading(f"if {body[remarks.index(True)]!r} is not a class", kept)
     if body[1:] and [whole_number(line) is not None for line in body] == [True] + [False] * len(body[1:]):
-        yield reading(f"if the {body[0]} at the top is no class", body[1:])
+        yield reading(f"if the {body[0]} at the top is not a class", body[1:])
 
 
 def _number(cells: list[str], column: int) -> int | None:

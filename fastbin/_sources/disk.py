@@ -97,4 +97,4 @@ def _holds_no_images(entry: os.DirEntry[str]) -> bool:
 def _check_link(entry: os.DirEntry[str]) -> None:
     """A broken link may be a class on a disk that is gone. Skipping it would shift the labels."""
     if not entry.name.lower().endswith(places.IMAGE_SUFFIXES + places.OTHER_SUFFIXES) and not os.path.exists(entry):
-        raise RefusedError(f"{entry.path} is a broken link", "bring back what it leads to, or remove it")
+        raise RefusedError(f"{entry.path} is a broken link", "restore its target, or remove it")

@@ -32,7 +32,7 @@ def download_cifar10(path: str, url: str | None, progress: Callable[[int, int], 
                     done += len(block)
                     progress(done, total)
             if digest.hexdigest() != MD5:
-                raise ValueError("what arrived does not have the official checksum")
+                raise ValueError("the download does not have the official checksum")
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise RefusedError(
             f"CIFAR-10 is not in {path}, and downloading {url} failed ({error})",

@@ -58,7 +58,7 @@ def check_split(where: str, entry: str, root: str, name: str) -> None:
     """Splits often number their images alike, so train/1.jpg does not stand for 1.jpg in the folder val."""
     if other := _other_split(_parted(entry)[0], root.rstrip("/"), _parted(name)[0]):
         raise RefusedError(
-            f"{where}{entry} is of another split than {os.path.join(root, name)}",
+            f"{where}{entry} belongs to a different split from {os.path.join(root, name)}",
             f"give that split's images, or, if these are the same, remove the folder {other} from the entries",
         )
 
@@ -104,7 +104,7 @@ class Finder:
         moved = {old: new for old, new in self._folders.items() if old.count("/") > new.count("/")}
         if moved:
             old, new = next(iter(moved.items()))
-            notes.append(f"took the entries in {old} for the files in {self.place.describe(new)}")
+            notes.append(f"matched the entries in {old} to the files in {self.place.describe(new)}")
             self._check_distinct(entries, names)
             for old, new in moved.items():
                 if os.path.realpath(old) != os.path.realpath(self.place.describe(new)):

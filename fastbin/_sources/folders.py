@@ -76,7 +76,7 @@ def tree(source: Source) -> Reader:
     if "labels" in source.options:
         return reader
     if loose and labels:
-        reader.notes.append(f"{loose[0]} lies outside the class folders, so the images have no labels")
+        reader.notes.append(f"{loose[0]} is outside the class folders, so the images have no labels")
     elif not loose and "classes" not in source.options:
         filled = {name.partition("/")[0] for name in others if not os.path.basename(name).startswith(".")}
         stray = [folder for folder in empty if folder in filled and folder < classes[int(labels[-1])]]
@@ -92,9 +92,9 @@ def rank_problem(ranks: Mapping[str, int]) -> str:
     for name, rank in ranks.items():
         if int(name) != rank:
             return (
-                f"the class folder {name} may mean the label {int(name)}, or {rank}, its rank as text. Add --classes "
+                f"the class folder {name} may mean the label {int(name)}, or {rank}, its sort position. Add --classes "
                 f"FILE. For the numbers, make it by `seq 0 {max(map(int, ranks))} > FILE`, and for ImageFolder's "
-                "ranks by `LC_ALL=C ls FOLDER > FILE`"
+                "order by `LC_ALL=C ls FOLDER > FILE`"
             )
     return ""
 
@@ -103,7 +103,7 @@ def _stray(place: Place, folders: list[str]) -> str:
     if not folders:
         return ""
     return (
-        f"{place.describe(folders[0])} holds files but no images, so it may be no class, and the later labels depend "
+        f"{place.describe(folders[0])} holds files but no images, so it may not be a class, and later labels depend "
         "on that. Move it out of the source, or add --classes FILE with one class on each line"
     )
 

@@ -42,7 +42,7 @@ def column_labels(table: Table, wanted: str | None, notes: list[str], as_text: b
         raise RefusedError(cause, "write class numbers with digits only")
     if any(number is not None for number in numbers.values()):
         odd = next(rest for rest, text in texts.items() if numbers[text] is None)
-        notes.append(f"{table.where(odd)}: {texts[odd]!r} is no whole number, so all labels stay text")
+        notes.append(f"{table.where(odd)}: {texts[odd]!r} is not a whole number, so all labels stay text")
     return [texts[rest] for rest in table.rests]
 
 

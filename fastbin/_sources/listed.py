@@ -32,7 +32,7 @@ def none_found(source: Source, places: list[str]) -> str:
 
 def listed_reader(source: Source, place: Place, names: list[str], notes: list[str]) -> Reader:
     if not source.detail:
-        _log.info("%s: taking the images in %s", source.path, place.path)
+        _log.info("%s: using the images in %s", source.path, place.path)
     # A pipe's real path is another one each time.
     path = os.path.realpath(source.path) if os.path.isfile(source.path) else os.path.abspath(source.path)
     reader = place.reader(replace(source, path=path, detail=place.real_path), names)

@@ -17,5 +17,5 @@ def refuse_picture_in(sources: Iterable[Source], picture: Path) -> None:
         root = Path(os.path.realpath(source.path))
         if source.kind in _SEARCHING and (folder == root or (_SEARCHING[source.kind] and folder.is_relative_to(root))):
             raise RefusedError(
-                f"{picture} lies in the source {source.path}, and would become one of its images", "put it elsewhere"
+                f"{picture} is inside the source {source.path}, and would become one of its images", "put it elsewhere"
             )

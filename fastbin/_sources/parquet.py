@@ -69,13 +69,13 @@ def parquet(source: Source) -> Reader:
     for path in paths:
         with opened(path, RefusedError) as file:
             if not {column, *lists} <= {file.schema.column(at).path for at in range(len(file.schema))}:
-                raise RefusedError(f"{path} has other columns than {paths[0]}", "give a folder with one dataset")
+                raise RefusedError(f"{path} has different columns from {paths[0]}", "give a folder with one dataset")
             if label and _class_names(file.schema_arrow, label) != _class_names(schema, label):
-                raise RefusedError(f"{path} has other classes than {paths[0]}", "give a folder with one dataset")
+                raise RefusedError(f"{path} has different classes from {paths[0]}", "give a folder with one dataset")
             groups += row_groups(path, file, column, count)
             count += file.metadata.num_rows
             if count * _ROW_BYTES > usable_memory():
-                raise RefusedError(f"{source.path} has more rows than the memory can list", "give it in parts")
+                raise RefusedError(f"{source.path} has too many rows to list in memory", "give it in parts")
             for key, values in lists.items():
                 values += file.read([key], use_threads=False).flatten().column(0).to_pylist()
     if not count:
@@ -85,7 +85,7 @@ def parquet(source: Source) -> Reader:
     reader = ParquetReader(source, root, names, column=column, groups=groups, cache=GroupCache())
     reader.label_problem = doubt
     if label and (None in lists[label] or -1 in lists[label]):  # -1 is how a test split withholds its labels.
-        reader.label_problem = f"{source.path}: its column {label} withholds labels; give them with --labels FILE"
+        reader.label_problem = f"{source.path}: its column {label} hides the labels; give them with --labels FILE"
     elif label:
         reader.labels = [int(each) if isinstance(each, int) else str(each) for each in lists[label]]
         reader.classes = _class_names(schema, label)
@@ -157,5 +157,5 @@ def _names(paths: list[str | None] | None, count: int) -> list[str]:
     if len(stems) == count and not stems & {"", "."}:
         return names
     if any(names):
-        _log.info("the images' file names repeat or are missing, so the rows' numbers name them")
+        _log.info("the images' file names repeat or are missing, so the row numbers are used as names")
     return [str(row) for row in range(count)]

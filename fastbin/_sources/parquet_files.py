@@ -82,7 +82,9 @@ def _check_numbers(source: Source, files: dict[str, _File]) -> None:
     for name, file in files.items():
         other = first_with.setdefault(file.number, name)
         if other != name or file.total != files[first].total or (file.number is None) != (files[first].number is None):
-            cause = f"{source.path}: {other if other != name else first} and {name} are of two sets of files"
+            cause = (
+                f"{source.path}: {other if other != name else first} and {name} belong to two different sets of files"
+            )
             raise RefusedError(cause, "move one set elsewhere")
     numbers = {number for number in first_with if number is not None}
     if not numbers or source.options.keys() & {"include", "sample"}:

@@ -108,7 +108,7 @@ def row_groups(path: str, file: Any, column: str, file_first: int) -> Iterator[R
         is_delta = "DELTA_BYTE_ARRAY" in chunk.encodings
         if size > most_bytes or (is_delta and size * rows > most_bytes and _outgrows(file, number, column, most_bytes)):
             raise RefusedError(
-                f"{path} has a row group above the limit of {show_bytes(most_bytes)}, which the memory sets",
+                f"{path} has a row group above the limit of {show_bytes(most_bytes)}, which depends on the memory",
                 "write it again with a smaller row_group_size, such as 100",
             )
         if rows:

@@ -171,7 +171,7 @@ class Reader(abc.ABC):
             raise self.vanished()
 
     def vanished(self) -> FastbinError:
-        return FastbinError(f"the source {self.root} has vanished", "bring it back and run the same command again")
+        return FastbinError(f"the source {self.root} has disappeared", "restore it and run the same command again")
 
     def unreadable(self, index: int, number: int | None) -> ImageError:
         """Why a sample gave this errno. Raises instead if the sample is not to blame."""

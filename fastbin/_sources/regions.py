@@ -141,7 +141,7 @@ def as_samples(images: Reader, recipe: Recipe) -> Reader:
         raise RefusedError(
             f"{images.source.path} gives {total:,} {'tiles' if sizes else 'boxes'}, and the memory that "
             f"fastbin may use can list about {most:,}",
-            "take a part at a time with --include or --sample, or allow more memory (FASTBIN_MEMORY_MB, ulimit -v)",
+            "convert it in parts with --include or --sample, or allow more memory (FASTBIN_MEMORY_MB, ulimit -v)",
         )
     if sizes:
         numbers = [f"#{tile}" for tile in range(max(counts))]

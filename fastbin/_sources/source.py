@@ -101,7 +101,7 @@ class Source:
         if images is not None:
             return replace(self, detail=images) if self.is_listed else replace(self, path=images)
         if not (os.path.exists(self.images) or split_archive(self.images)):
-            raise RefusedError(f"the source {self.images} is no longer there", "give its new place with --images")
+            raise RefusedError(f"the source {self.images} is no longer there", "give its new location with --images")
         return self
 
 

@@ -206,7 +206,7 @@ def _read_lines(
         entry, rest = _split(table.layout, table.lookup, line)
         if line[0] == "#" and not table.lookup.has(entry):
             if has_image_suffix(entry):
-                notes.append(f"{path}, line {number}: took {line[:40]!r} for a comment")
+                notes.append(f"{path}, line {number}: read {line[:40]!r} as a comment")
         elif has_image_suffix(entry) or (line not in above and _is_row(table, entry, rest)):
             entries.append(entry)
             table.rests.append(shared(rest))
@@ -215,7 +215,7 @@ def _read_lines(
             above[:] = [*above[-_EXAMPLES:], line]
             table.heading = line
             if len(above) <= _EXAMPLES:
-                notes.append(f"{path}, line {number}: took {line[:40]!r} for a heading")
+                notes.append(f"{path}, line {number}: read {line[:40]!r} as a heading")
         elif line not in above:  # Joined files repeat their headings.
             raise RefusedError(
                 f"{path}, line {number}: {line[:60]!r} names no image in column {table.layout.column + 1}",

@@ -90,7 +90,7 @@ class Tar(Archive):
     def _check_end(self, stream: IO[bytes], end: int) -> None:
         """tarfile takes a cut or a damaged header for the end, which would lose the rest in silence."""
         if stream.tell() - end < tarfile.BLOCKSIZE:
-            raise EOFError("it has no end mark")
+            raise EOFError("it has no end-of-archive marker")
         # This also reaches the checksum at the end of a compressed stream.
         while block := stream.read(_BLOCK_BYTES):
             if block.strip(b"\0"):

@@ -93,7 +93,7 @@ class TruthFiles:
             if len(rivals) > 1 and rivals[0][0] == rivals[1][0]:
                 raise RefusedError(
                     f"{self.folder / file} may be the {self.kind.noun} of {rivals[0][1]} or of {rivals[1][1]}",
-                    f"give each image a {self.kind.noun} of its own, in folders that are named as the images' are",
+                    f"give each image a {self.kind.noun} of its own, in folders named like the images' folders",
                 )
         return {rivals[0][1]: file for file, rivals in claims.items() if rivals[0][1] in wanted}
 

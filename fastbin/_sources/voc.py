@@ -80,7 +80,7 @@ def _parsed(file: str) -> VocImage:
     except (ElementTree.ParseError, ValueError) as error:
         raise RefusedError(f"{file}: not valid XML ({error})", "fetch or save the file again") from None
     if root.tag != "annotation":
-        raise RefusedError(f"{file} is not in VOC's form, as it has no <annotation>", "move it out of the folder")
+        raise RefusedError(f"{file} is not in VOC's format, as it has no <annotation>", "move it out of the folder")
 
     def number(element: ElementTree.Element, key: str, required: bool = False) -> float:
         text = (element.findtext(key) or "").strip().lower()
@@ -90,7 +90,7 @@ def _parsed(file: str) -> VocImage:
                 return value
         except ValueError:
             pass
-        raise RefusedError(f"{file}: <{key}> is {text or 'missing'}, which is no number", "correct it")
+        raise RefusedError(f"{file}: <{key}> is {text or 'missing'}, which is not a number", "correct it")
 
     objects: list[tuple[str, list[float], int]] = []
     for each in root.findall("object"):  # Not deeper: a person's <part> has a name and a box too.

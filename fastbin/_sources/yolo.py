@@ -129,7 +129,7 @@ def _settings_above(labels: str) -> tuple[str, dict[str, Any]]:
                     found.append((path, _settings(path)))
     for path, settings in found[1:]:
         if any(settings.get(key) != found[0][1].get(key) for key in ("names", "kpt_shape")):
-            raise RefusedError(f"{found[0][0]} and {path} both describe {labels}", "give one of them in its place")
+            raise RefusedError(f"{found[0][0]} and {path} both describe {labels}", "give one of them instead")
     return found[0] if found else (labels, {})
 
 

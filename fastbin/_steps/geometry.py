@@ -40,5 +40,5 @@ def fixed_size(steps: Sequence[Step]) -> Size | None:
         try:
             size = geometry_of([step], *size).size
         except ImageError as error:
-            raise RefusedError(f"no image can pass this recipe: {error}") from None
+            raise RefusedError(f"this recipe fails on every image: {error}") from None
     return size

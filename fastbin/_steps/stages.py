@@ -60,7 +60,7 @@ def check_order(steps: Sequence[Step], channels: int, mask: bool) -> None:
         if isinstance(step, Tiles) and index < len(steps) - 1:
             raise RefusedError("tiles are cut from the finished tensor, so that step must be the last")
         if isinstance(step, BoxWarp) and index:
-            raise RefusedError("a box lies in the decoded image, so the box-warp step must be the first")
+            raise RefusedError("a box refers to the decoded image, so the box-warp step must be the first")
         if box_warp_of(before) and any(map(uses_original, step._expressions())):
             raise RefusedError("after a box-warp step, w0 and h0 have no meaning", "use w and h")
         if _BYTES_AGAIN in before and not isinstance(step, Tiles):
@@ -68,7 +68,7 @@ def check_order(steps: Sequence[Step], channels: int, mask: bool) -> None:
         if floats and step._needs_bytes():
             raise RefusedError(
                 f"this {step._op} works on bytes, so it must come before the normalize step",
-                "of floats there are OpenCV's resizes and the weighted grey",
+                "only OpenCV's resizes and the weighted grey work on floats",
             )
         if mask and (_makes_floats(step) or not getattr(step, "resampler", "nearest").endswith("nearest")):
             raise RefusedError("a mask keeps its ids, so it takes no value step and only a nearest resampler")

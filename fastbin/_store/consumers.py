@@ -17,7 +17,7 @@ def name_warnings(folder: str, names: list[str]) -> Iterator[str]:
         example = next(filter(unsafe.search, [folder, *names]))
         yield f"newer ais_bench refuses {example!r}: paths may hold only A-Z, a-z, 0-9 and _./-"
     if ".bin" in folder:
-        yield f"msame will take the folder {folder} for a file, because its path contains '.bin'"
+        yield f"msame will mistake the folder {folder} for a file, because its path contains '.bin'"
     by_result: dict[str, str] = {}
     for name in names if "".join(names).count(".") > len(names) else ():
         if name.startswith("."):
@@ -25,7 +25,7 @@ def name_warnings(folder: str, names: list[str]) -> Iterator[str]:
             return
         if by_result.setdefault(name.partition(".")[0], name) != name:
             other = by_result[name.partition(".")[0]]
-            yield f"{other} and {name} agree up to the first dot, so their ais_bench results will collide"
+            yield f"{other} and {name} are the same up to the first dot, so their ais_bench results will collide"
             return
 
 

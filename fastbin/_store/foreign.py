@@ -42,7 +42,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from None
     except (ValueError, EOFError) as error:
         raise UnreadableError(
-            f"{path} is not a whole .npy file of numbers: it is truncated or damaged ({error_text(error)})",
+            f"{path} is not a complete numeric .npy file: it is truncated or damaged ({error_text(error)})",
             "write it again",
         ) from None
 

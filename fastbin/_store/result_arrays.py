@@ -18,7 +18,7 @@ def array_of(path: Path, content: bytes, dtype: str) -> np.ndarray:
     if is_raw(path):
         if len(content) % np.dtype(dtype).itemsize:
             raise FastbinError(
-                f"{path} has {len(content):,} bytes, which is no whole number of {dtype} values",
+                f"{path} has {len(content):,} bytes, which is not a whole number of {dtype} values",
                 "run the model on its input again",
             )
         return np.frombuffer(content, dtype)

@@ -39,7 +39,7 @@ class ResultGuard:
                 raise RefusedError(f"{path} is a folder, where a result belongs", _ELSEWHERE)
             if not (self._overwrite or _is_remnant(path, waiting) or self._is_recorded(name)):
                 raise RefusedError(
-                    f"{path} is there already, and is not a result as fastbin recorded it",
+                    f"{path} already exists, and is not a result that fastbin recorded",
                     f"move it away, {_ELSEWHERE}, or add --overwrite to replace it",
                 )
 

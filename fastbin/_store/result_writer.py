@@ -49,7 +49,7 @@ class ResultWriter:
         reads: Iterable[PathLike] = (),
     ) -> None:
         if not (parent := existing_parent(folder)).is_dir() or not os.access(parent, os.W_OK | os.X_OK):
-            raise RefusedError(f"{folder} cannot be made a folder that you may write to", "give another path")
+            raise RefusedError(f"{folder} cannot be created as a writable folder", "give another path")
         manifest = inputs.manifest
         if manifest:  # The side files belong with the tensors.
             manifest = replace(manifest, notes={key: v for key, v in manifest.notes.items() if key != "side_files"})
@@ -77,7 +77,9 @@ class ResultWriter:
     def _assess(self) -> None:
         earlier = read_result_record(self.folder)
         if not earlier and (self._hidden / "manifest.json").exists():
-            raise RefusedError(f"{self.folder} holds input tensors, and results would pass for more", "give another")
+            raise RefusedError(
+                f"{self.folder} holds input tensors, and results there would be mistaken for inputs", "give another"
+            )
         if not earlier and not self._overwrite and (other := min(self.folder.glob("*.bin"), default=None)):
             raise RefusedError(
                 f"{self.folder} already holds .bin files, such as {other.name}", "give another folder, or --overwrite"
@@ -115,7 +117,7 @@ class ResultWriter:
         elif old or new:
             return [*found, "only one of the two has inputs that fastbin wrote"]
         changed = (name for name in self._fingerprints if name in finished and not self._has_same_input(finished[name]))
-        return found or [f"its input {name} was another" for name in changed][:1]
+        return found or [f"its input {name} was different" for name in changed][:1]
 
     def _has_same_input(self, entry: Finished) -> bool:
         return entry.fingerprint == self._fingerprints[entry.name] and entry.name not in self._changed

@@ -76,7 +76,7 @@ class ResultFolder:
         for index, stem in enumerate(stems):
             if owners.setdefault(stem, index) != index:
                 raise RefusedError(
-                    f"{inputs[owners[stem]]} and {inputs[index]} both lead to {self.file(stem, self.outputs[0])}, "
+                    f"{inputs[owners[stem]]} and {inputs[index]} both give {self.file(stem, self.outputs[0])}, "
                     "so one result is lost",
                     "convert with --names index, and run the model again",
                 )
@@ -147,7 +147,8 @@ class ResultFolder:
             digest = entry.digests.get(name)
             if len(content) != entry.results[name] or (digest is not None and zlib.crc32(content) != digest):
                 raise FastbinError(
-                    f"{path} is not as the model's run left it", "run the same command again, which makes it anew"
+                    f"{path} was changed after the model's run wrote it",
+                    "run the same command again, which writes it again",
                 )
             dtype, shape = entry.arrays.get(name, (dtype, None))
         array = array_of(path, content, dtype)

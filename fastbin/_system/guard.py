@@ -42,7 +42,7 @@ class OutputFile:
                 )
             if not overwrite and not self.is_own():
                 raise RefusedError(
-                    f"{self.path} is there already, and is not a file of this kind as fastbin wrote it",
+                    f"{self.path} already exists, and fastbin did not write it as this kind of file",
                     "give another name, delete it, or add --overwrite to replace it",
                 )
 

@@ -76,7 +76,7 @@ def _difference(ours: Path, theirs: Path, record: RecordedFolder | None) -> str 
     if ours.suffix == theirs.suffix and filecmp.cmp(ours, theirs, shallow=False):
         return None
     if record is None or ours.name not in record:
-        return f"its bytes are not those of {theirs}"
+        return f"its bytes differ from those of {theirs}"
     tensor = np.asarray(record.array(ours.name))
     content = mapped_npy(theirs).tobytes() if theirs.suffix.lower() == ".npy" else theirs.read_bytes()
     return None if content == tensor.tobytes() else describe(tensor, content, str(theirs), ours=True)

@@ -41,7 +41,7 @@ def likely_cause(record: RecordedFolder, differing: Sequence[tuple[str, Path]], 
             if image.name in places
         ]
         if not samples:
-            return "unknown, as the source no longer has their images; give their place with --images"
+            return "unknown, as the source no longer has their images; give their location with --images"
         recovery = from_samples(samples, Hints(), _PROOF_PAIRS, prior=recipe)
     except FastbinError as error:
         return f"unknown, as {error}"

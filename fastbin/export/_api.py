@@ -78,7 +78,7 @@ def to_onnx(network: Any, save_path: PathLike | None = None, **keywords: Any) ->
             tell(note)
         written = write_onnx(plan, target, simplify=options.simplify, report=tell)
     size = path.stat().st_size
-    lowest = "" if plan.opset else ", the lowest from 13 on that works"
+    lowest = "" if plan.opset else ", the lowest that works, from 13 up"
     tell(f"Wrote {path} ({size / 2**20:.1f} MiB, opset {written.opset}{lowest})")
     return ExportReport(
         path=str(path),
@@ -98,7 +98,7 @@ def _check_target(target: OutputFile, name: str, options: ExportOptions) -> None
             f"{target.path} is a folder", f"Give --save_path a file name, such as {target.path / 'model.onnx'}"
         )
     if is_stream(target.path):
-        raise RefusedError(f"{target.path} is not an ordinary file", "Give another --save_path")
+        raise RefusedError(f"{target.path} is not a regular file", "Give another --save_path")
     module, _, rest = name.partition(":")
     inputs = [
         options.weight_path,
@@ -123,5 +123,5 @@ def _model_options(name: str, zoo: str | None, options: ExportOptions) -> dict[s
     if zoo and options.weight_path is None:
         raise RefusedError(f"{name} needs its checkpoint", "Give the file with --weight_path")
     if options.state_dict is not None and options.weight_path is None:
-        raise RefusedError("--state_dict chooses within a checkpoint", "Give the file with --weight_path")
+        raise RefusedError("--state_dict selects weights in a checkpoint", "Give the file with --weight_path")
     return given

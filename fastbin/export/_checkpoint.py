@@ -72,7 +72,7 @@ def read_checkpoint(
         choices = indented_list("choices", [f"--state_dict {shlex.quote(one.label)}" for one in rivals])
         raise RefusedError(f"{path} holds several sets of weights that fit the model equally", f"Choose one\n{choices}")
     place = "at the top" if chosen.label == "." else f"under {chosen.label!r}"
-    note = ", ".join((f"Taking the weights {place} of {path}", *chosen.changes))
+    note = ", ".join((f"Using the weights {place} of {path}", *chosen.changes))
     return Checkpoint(path, chosen.tensors, (note,) if chosen.label != "." or chosen.changes else ())
 
 

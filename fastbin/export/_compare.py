@@ -86,7 +86,7 @@ def _match_image(expected: Outputs, actual: Outputs) -> int:
     # Rounding decides which of the rows that tie for last place are kept.
     leftovers = np.concatenate([unpaired_scores, actual["scores"][unpaired]])
     if unpaired.all() or not _tied(leftovers, expected["scores"].min()).all():
-        raise MismatchError(f"{unpaired.sum()} of {unpaired.size} detections have none like them in PyTorch's")
+        raise MismatchError(f"{unpaired.sum()} of {unpaired.size} detections have no match in PyTorch's")
     return int((~unpaired).sum())
 
 

@@ -38,7 +38,7 @@ class Input:
         size = batch * math.prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
         if self.shape[0] > MAX_BATCH or size > MAX_INPUT_BYTES:
             raise RefusedError(
-                f"an input of {show_shape(self.shape)} passes the limit of {MAX_INPUT_BYTES >> 30} GiB or "
+                f"an input of {show_shape(self.shape)} exceeds the limit of {MAX_INPUT_BYTES >> 30} GiB or "
                 f"{MAX_BATCH:,} samples",
                 "Give a smaller batch or size",
             )

@@ -105,7 +105,7 @@ def _run(plan: ExportPlan, shapes: list[tuple[int, ...]]) -> Probe:
         )
     input_names = [one.name for one in plan.inputs]
     if len({*input_names, *names}) < len(input_names) + len(names):
-        raise RefusedError(f"a name comes twice in {[*input_names, *names]}", "Give each its own")
+        raise RefusedError(f"a name occurs twice in {[*input_names, *names]}", "Give each its own")
     outputs = dict(zip(names, tensors, strict=True))
     for name, tensor in outputs.items():
         if not np.isfinite(tensor).all():

@@ -19,7 +19,7 @@ from fastbin._base.errors import RefusedError, error_text
 # Before it, `weights_only=True` lets a crafted file corrupt memory (CVE-2026-24747).
 FIRST_SAFE_TORCH = "2.10"  # torch's version compares as a version, not as text.
 MOST_RETRIES = 100
-RESAVE = "Where you trust the file and have its code, save it again with torch.save(model.state_dict(), PATH)"
+RESAVE = "If you trust the file and have its code, save it again with torch.save(model.state_dict(), PATH)"
 
 
 class Inert:

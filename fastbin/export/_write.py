@@ -157,4 +157,4 @@ def _simplify(plan: ExportPlan, probe: Probe, path: Path, report: Tell) -> None:
         del simplified
         if fuse:  # Fused layers round differently, which in a deep transformer is enough.
             report("  Fusing layers moved the outputs past onnxsim's limit, so only constants are folded")
-    raise MismatchError("the simplified model gives other outputs than the original")
+    raise MismatchError("the simplified model gives different outputs from the original")

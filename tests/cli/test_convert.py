@@ -37,7 +37,7 @@ def test_the_last_batch(cli, tree, last, rows):
     if rows:
         assert np.load("out/1.npy").tobytes() == np.stack([BIT(tree[2]), np.zeros(BIT.shape, "f4")][:rows]).tobytes()
     else:
-        assert list(tensors("out")) == ["0.npy"] and "1 image(s) fill no batch" in result.err
+        assert list(tensors("out")) == ["0.npy"] and "1 image(s) do not fill a batch" in result.err
     assert cli("verify out").code == 0
 
 
@@ -120,7 +120,7 @@ def test_a_bad_list_is_refused(cli, content, message):
 def test_a_stray_word_among_numeric_labels_is_pointed_out(cli):
     images("in", 2)
     Path("list").write_text("in/000.jpg 1\nin/001.jpg n/a\n")
-    assert "list, line 2: 'n/a' is no whole number" in cli("convert list out", SMALL).err
+    assert "list, line 2: 'n/a' is not a whole number" in cli("convert list out", SMALL).err
 
 
 def test_chinese_names_and_labels_work_under_an_ascii_locale(here):

@@ -153,7 +153,7 @@ def test_a_source_that_vanishes_stops_the_run_and_costs_no_tensor(cli, monkeypat
     with monkeypatch.context() as patch:
         patch.setattr(loader.Loader, "load", lambda *args: (shutil.rmtree("in", ignore_errors=True), load(*args))[1])
         result = cli("coco in --input_size 64 -j 1")
-    assert result.code == 1 and "has vanished" in result.err and len(tensors("bins")) == 3
+    assert result.code == 1 and "has disappeared" in result.err and len(tensors("bins")) == 3
     os.rename("spare", "in")
     assert cli("coco in --input_size 64").code == 0 and cli("verify bins").code == 0
 

@@ -62,7 +62,7 @@ def test_a_side_file_that_a_run_leaves_stale_is_named(cli, paths):
 def test_a_line_break_in_a_name_cannot_go_into_a_side_file(cli, name):
     save(f"in/{name}")
     result = cli(CONVERT, "--list-file list")
-    assert result.code == 2 and "holds a line break" in result.err and "\r" not in result.err
+    assert result.code == 2 and "contains a line break" in result.err and "\r" not in result.err
 
 
 def test_a_mean_in_levels_under_the_unit_form(cli, paths):
@@ -95,7 +95,7 @@ def test_a_dry_run_prints_both_sizes_when_space_is_short(cli, paths, monkeypatch
     assert result.code == code and message in result.err and bool(result.err) == bool(message)
 
 
-@pytest.mark.parametrize(("parent", "message"), [("my data", "ais_bench refuses"), ("x.bins", "msame will take")])
+@pytest.mark.parametrize(("parent", "message"), [("my data", "ais_bench refuses"), ("x.bins", "msame will mistake")])
 def test_the_readers_warnings_look_at_the_absolute_path(cli, monkeypatch, parent, message):
     images(f"{parent}/in", 1)
     monkeypatch.chdir(parent)

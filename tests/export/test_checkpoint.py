@@ -166,7 +166,7 @@ def test_model_that_wraps_the_trained_network_gets_its_prefix(path):
 def test_choice_is_reported(path):
     torch.save({"state_dict": prefixed("model._orig_mod.") | {"loss.weight": torch.ones(5)}}, path)
     assert read_checkpoint(path, factories.classifier()).notes == (
-        f"Taking the weights under 'state_dict.model' of {path}, without 'model.', without '_orig_mod.', "
+        f"Using the weights under 'state_dict.model' of {path}, without 'model.', without '_orig_mod.', "
         "leaving out 1 of 10 tensors",
     )
 

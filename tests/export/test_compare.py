@@ -34,7 +34,7 @@ def test_a_row_tied_with_the_last_may_be_another_detection():
 def test_a_changed_detection_fails(name, change):
     actual = detections()
     actual[name][1] += change
-    with pytest.raises(MismatchError, match="1 of 4 detections have none like them"):
+    with pytest.raises(MismatchError, match="1 of 4 detections have no match"):
         compare_detections(detections(), actual, images=1)
 
 

@@ -178,7 +178,7 @@ class TestFailedCheckLeavesTheEarlierFile:
 
     def test_when_onnxsim_reports_a_difference(self, fail, monkeypatch):
         monkeypatch.setattr(onnxsim, "simplify", lambda model, **_: (model, False))
-        assert "gives other outputs than the original. Try --simplify False" in fail(CLASSIFIER)
+        assert "gives different outputs from the original. Try --simplify False" in fail(CLASSIFIER)
 
     def test_when_the_disk_is_full(self, fail, monkeypatch):
         def no_space(*_):
@@ -217,9 +217,9 @@ class TestFailedCheckLeavesTheEarlierFile:
         (("tests.export.factories:broken", *SHAPE), "failed (ValueError: no such variant)"),
         (("tests.export.factories:exits", *SHAPE), "failed (SystemExit)"),
         (("tests.export.factories:exits_when_run", *SHAPE), "(SystemExit)"),
-        ((CLASSIFIER, "--input_shape", "1,3,99999999,99999999"), "passes the limit of 1 GiB"),
+        ((CLASSIFIER, "--input_shape", "1,3,99999999,99999999"), "exceeds the limit of 1 GiB"),
         ((CLASSIFIER, "--preset", "imagenet", "--batch_size", 10**20, "--dynamic_batch"), "or 1,000,000 samples"),
-        (("retinamask", "--weight_path", "w.pth", "--input_size", 32 * 10**6), "passes the limit of 1 GiB"),
+        (("retinamask", "--weight_path", "w.pth", "--input_size", 32 * 10**6), "exceeds the limit of 1 GiB"),
         ((CLASSIFIER, *SHAPE, "--input_name", "a,b"), "--input_name gives 2 for 1 of the model's inputs"),
         ((CLASSIFIER, *SHAPE, "--state_dict", "ema"), "Give the file with --weight_path"),
         (("builtins:dict", *SHAPE), "returned dict. It must return a torch.nn.Module"),
@@ -233,7 +233,7 @@ class TestFailedCheckLeavesTheEarlierFile:
         ),
         ((CLASSIFIER, "--preset", "facenet"), "Give --input_shape as well"),
         ((CLASSIFIER, *SHAPE, "--output_names", "a,b"), "gives 2 names and the model returns 1"),
-        ((CLASSIFIER, *SHAPE, "--output_names", "input"), "a name comes twice"),
+        ((CLASSIFIER, *SHAPE, "--output_names", "input"), "a name occurs twice"),
         ((CLASSIFIER, *SHAPE, "--opset", 99), "Give one from 7 to 23"),
         ((CLASSIFIER, *SHAPE, "--simplify", "maybe"), "'maybe' is neither True nor False"),
         ((CLASSIFIER, *SHAPE, "--save_path", "."), ". is a folder"),

@@ -130,4 +130,4 @@ def test_the_program_ends_without_leak_reports(tmp_path):
         [sys.executable, "-m", "fastbin", *command], cwd=Path(__file__).parents[2], capture_output=True, text=True
     )
     assert result.returncode == 0
-    assert result.stderr.splitlines()[-1].endswith("opset 13, the lowest from 13 on that works)")
+    assert result.stderr.splitlines()[-1].endswith("opset 13, the lowest that works, from 13 up)")

@@ -132,7 +132,7 @@ def test_a_dynamic_model_is_refused(cli, samples, python):
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("die", "died (signal 9"), ("raise", "[507011]"), pytest.param("hang", "hangs", marks=pytest.mark.slow)],
+    [("die", "died (signal 9"), ("raise", "[507011]"), pytest.param("hang", "did not respond", marks=pytest.mark.slow)],
 )
 def test_a_failing_worker_is_named_and_no_finished_result_is_lost(cli, samples, python, fault, words):
     Path("fault").write_text(fault)

@@ -49,7 +49,7 @@ def test_a_list_of_numbers_is_one_output(tensors):
 
 
 def test_what_is_no_array_or_changes_its_type_is_an_error(tensors):
-    with pytest.raises(FastbinError, match="NoneType that is no array"):
+    with pytest.raises(FastbinError, match="NoneType that is not a numeric array"):
         fastbin.run("in", "out", RECIPE, model=lambda x: None)
     dtypes = iter(["float32", "int8"])
     with pytest.raises(FastbinError, match="output int8, but output float32 before"):

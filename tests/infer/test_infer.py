@@ -205,7 +205,7 @@ def test_a_devices_tensors_become_what_it_would_give_a_float32_model(run, flags,
     run(*INFER)
     assert len(wanted) == 6 and results() == wanted
     save_doubler("4, 3, 9, 9")
-    assert "which a device makes float32 3x8x8" in run("infer", "m.onnx", "bins", "other", code=2).err
+    assert "which a device converts to float32 3x8x8" in run("infer", "m.onnx", "bins", "other", code=2).err
 
 
 def test_a_model_of_the_tensors_own_type_gets_them_as_they_are(run):
@@ -218,7 +218,7 @@ def test_a_model_of_the_tensors_own_type_gets_them_as_they_are(run):
 def test_output_without_a_batch_axis_is_written_whole_or_not_at_all(run):
     save_model("(float[2, 1] x) => (float[1, 1] y) { y = ReduceSum(x) }")
     write_tensors({"a.bin": [1, 2], "b.bin": [3]})
-    assert "output 'y' of m.onnx is 1x1, and no one axis" in run(*INFER, code=2).err
+    assert "output 'y' of m.onnx is 1x1, and no axis was found" in run(*INFER, code=2).err
     assert not Path("out").exists()
     assert "which cannot be split among 2" in run(*INFER, "--batch-axis", 0, code=1).err
     assert results() == {"a_0.bin": [3]}
@@ -231,7 +231,7 @@ def test_earlier_results_need_overwrite_and_strangers_are_reported(run):
     assert "out already holds .bin files, such as z_0.bin" in run(*INFER, code=2).err
     assert "from another run (1)" in run(*INFER, "--overwrite").err
     write_tensors({"a.bin": [5]})
-    assert "its input a.bin was another" in run(*INFER, code=2).err
+    assert "its input a.bin was different" in run(*INFER, code=2).err
     assert results() == {"a_0.bin": [2], "b_0.bin": [4], "z_0.bin": [7]}
     run(*INFER, "--overwrite", "--limit", 1)
     assert results() == {"a_0.bin": [10], "z_0.bin": [7]}
@@ -348,7 +348,7 @@ def test_other_weights_beside_the_same_graph_are_another_model(run):
         (("bins/a.bin", "bins", "out"), "onnxruntime cannot load bins/a.bin"),
         (("m.onnx", "absent", "out"), "absent cannot be read: No such file"),
         (("m.onnx", "bins", "bins", "--overwrite"), "bins holds input tensors"),
-        (("m.onnx", "bins", "m.onnx"), "m.onnx cannot be made a folder"),
+        (("m.onnx", "bins", "m.onnx"), "m.onnx cannot be created as a writable folder"),
         (("m.onnx", "bins", "out", "--batch_size", 4), "takes float32 1x1, so its batch cannot be 4"),
     ],
 )
@@ -368,7 +368,7 @@ def test_truncated_npy_is_refused(run):
     save_doubler("1, 2")
     write_tensors({"a.npy": [1, 2]})
     Path("bins/a.npy").write_bytes(Path("bins/a.npy").read_bytes()[:-1])
-    assert "a.npy is not a whole .npy file" in run(*INFER, code=2).err
+    assert "a.npy is not a complete numeric .npy file" in run(*INFER, code=2).err
 
 
 def save_weighted(batch=2, width=2):

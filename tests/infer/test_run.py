@@ -184,7 +184,7 @@ def test_a_result_does_not_replace_that_of_an_earlier_chunk(cli):
     [
         ([], "give either --onnx"),
         (["--onnx", "m.onnx", *RUNNER], "give either --onnx"),
-        (["--", "cp {inputs} {outputs}"], "no shell is involved"),
+        (["--", "cp {inputs} {outputs}"], "no shell is used"),
         (RUNNER[:-1], "the command has no {outputs}"),
         (["--max-disk", "100k", *RUNNER], "use --max-disk 1M or more"),
         (["--batch-size", "2", "--model-batch", "3", *RUNNER], "cannot fill a batch of 3"),

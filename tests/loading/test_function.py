@@ -99,7 +99,7 @@ def test_changed_code_is_another_job(cli, prep, changed):
         del sys.modules[name]
     result = cli("convert in out --function prep:blurred")
     assert result.code == 2 and "a different job: recipe step 1's code was" in result.err
-    assert "is not that of this job" in cli("verify out --function prep:blurred").err
+    assert "differs from this job's" in cli("verify out --function prep:blurred").err
     assert cli("convert in out --function prep:blurred --overwrite").code == 0
     assert tensors("out") == by_hand(sys.modules["prep"].blurred)
 
@@ -141,7 +141,7 @@ def test_batches_streams_dtypes_and_run(cli, prep):
         ("prep:GAIN", "cannot be called"),
         ("prep:pair", "gave a dict with no numbers"),
         ("prep:upright --batch-size 2", "cannot be batched"),
-        ("prep:blurred --layout hwc", "--layout cannot reach into a function"),
+        ("prep:blurred --layout hwc", "--layout does not apply to a function"),
         ("prep:blurred --geometry-file g", "leave out --geometry-file"),
     ],
 )

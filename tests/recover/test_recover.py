@@ -187,7 +187,7 @@ def test_says_that_no_image_decides_how_halves_round(cli, paths, side):
 def test_notices_another_pillow(cli, paths):
     order = "12.1" if installed_pillow_order() == "13.0" else "13.0"
     write_old(by_reference(Recipe(steps=[Resize(width=200, height=100)], pillow_order=order)), paths)
-    assert "another Pillow" in recovered(cli)["notes"][0]
+    assert "did not come from Pillow" in recovered(cli)["notes"][0]
     assert (fastbin.load_recipe("found.toml").pillow_order == "13.0") == (order == "13.0")
 
 
@@ -215,7 +215,7 @@ def test_gives_the_nearest_recipe_with_what_is_certain_and_a_picture(cli, paths)
     result = cli("recover in old -o found.toml")
     assert result.code == 1 and "INEXACT: 0 of 9" in result.out and Path("found.toml").read_text().startswith("# INEX")
     assert "certain: values: normalize (form plain, mean 101.5, std 63)" in result.out
-    assert "certain: sizes and places, to a pixel: resize (width 72, height 56)" in result.out
+    assert "certain: sizes and positions, within a pixel: resize (width 72, height 56)" in result.out
     assert fastbin.load_recipe("found.toml").shape == (56, 72, 3)
     picture = np.asarray(Image.open("found.difference.png"))
     assert picture.shape == (56, 3 * 72, 3) and picture[:, 2 * 72 :].any()
@@ -269,7 +269,7 @@ def test_one_flipped_bit_fails(cli, paths, victim):
 def test_one_plane_of_three_is_no_grey_recipe(cli, paths):
     write_old(lambda path: SMALL(path)[0], paths)
     result = recovered(cli, code=1)
-    assert "cut short" in result["notes"][0] and Image.open(result["picture"]).size == (180, 60)
+    assert "were truncated" in result["notes"][0] and Image.open(result["picture"]).size == (180, 60)
 
 
 def test_hints_and_refusals(cli, paths):

@@ -50,7 +50,13 @@ def test_tables_are_read_as_convert_reads_them(cli, three, inputs, heading, row,
 
 @pytest.mark.parametrize("labels", ["", "--labels own.txt"])
 def test_ranks_of_a_few_folders_are_not_the_models_classes(cli, three, labels):
-    fails(cli("score top-k out --inputs bins", labels), 2, "ranks of 3 class folder", "--classes", "--label-offset 0")
+    fails(
+        cli("score top-k out --inputs bins", labels),
+        2,
+        "sorted positions of 3 class folder",
+        "--classes",
+        "--label-offset 0",
+    )
     assert top1(cli, "--inputs bins --classes classes.txt", labels) == 1
     assert top1(cli, "--inputs bins --label-offset 0", labels) == 0
     assert report_of(cli("compare out out --inputs bins --json"))["accuracy"] is None

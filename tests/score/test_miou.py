@@ -104,7 +104,7 @@ def test_drawing_and_what_does_not_fit(cli):
     assert Image.open("pictures/first-1-a.jpg").size == (180, 45) and len(list(Path("pictures").iterdir())) == 6
     fails(cli(SCORE, "--ignore none"), 2, "a.png holds the id 255", "--ignore 255")
     write_result("out", "a", logits[0, :3])
-    fails(cli(SCORE), 1, "b_0.bin has 4 plane(s) per image", "a_0.bin has 3")
+    fails(cli(SCORE), 1, "b_0.bin has 4 map(s) per image", "a_0.bin has 3")
     write_result("out", "a", logits[0, :, :31])
     fails(cli(SCORE), 1, "a_0.bin", "--shape")
     write_result("out", "a", logits[0])
@@ -280,7 +280,7 @@ def test_converted_masks_count_without_their_padding(cli, flags):
     )
     fails(cli(command, "bins"), 2, "--mask-out did not write")
     assert cli("convert spare_images/list.txt o --preset bit --size 32 --masks masks --mask-out other").code == 0
-    fails(cli(command, "other"), 2, "another geometry")
+    fails(cli(command, "other"), 2, "a different geometry")
     converted(NAMES, "again", sizes=SIZES)
     assert cli("convert again_images/list.txt p --recipe r.toml --masks masks --mask-out theirs").code == 0
     fails(cli(command, "theirs"), 2, "other images")
@@ -314,7 +314,7 @@ def test_a_function_gives_the_map_in_the_tensors_frame_or_the_masks(here):
     assert score(lambda _, sample: masks[NAMES.index(sample.image)] % 255)["miou"] == 1
     with pytest.raises(fastbin.FastbinError, match=r"a\.jpg is 1x5x32"):
         score(lambda outputs, _: outputs[0][0, :5] > 0)
-    with pytest.raises(fastbin.FastbinError, match=r"wrong answer for a\.jpg .* shape 4096"):
+    with pytest.raises(fastbin.FastbinError, match=r"invalid result for a\.jpg .* shape 4096"):
         score(lambda outputs, _: outputs[0].ravel())
 
 

@@ -140,9 +140,9 @@ def test_a_function_gives_the_image(here):
         return fastbin.score("psnr", "out", inputs="bins", truth="truth", postprocess=function)
 
     assert_metrics(score(lambda outputs, _: 1 - outputs[0]), map(as_bytes, images), truths)
-    with pytest.raises(fastbin.FastbinError, match=r"answer for a\.png: that has 2x28x40"):
+    with pytest.raises(fastbin.FastbinError, match=r"result for a\.png: that has 2x28x40"):
         score(lambda outputs, _: outputs[0][:2])
-    with pytest.raises(fastbin.FastbinError, match=r"wrong answer for a\.png .*NoneType"):
+    with pytest.raises(fastbin.FastbinError, match=r"invalid result for a\.png .*NoneType"):
         score(lambda *_: None)
 
 

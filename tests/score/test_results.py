@@ -49,7 +49,7 @@ def test_a_device_that_changed_the_dtype_is_not_read_as_the_model(cli, bins):
     command = f"score top-k foreign --inputs bins --onnx {classifier('full.onnx')} --json"
     fails(cli(command), 2, "20 bytes", "--dtype")
     assert report_of(cli(command, "--dtype float16"))["top1"] == 1
-    fails(cli("score top-k out --onnx full.onnx"), 2, "records other outputs")
+    fails(cli("score top-k out --onnx full.onnx"), 2, "records outputs that differ")
 
 
 def kinds_of_values(random, shape):
@@ -167,14 +167,14 @@ def test_results_of_other_images_or_another_recipe_are_refused(cli, bins, maker)
     fastbin.convert("copy", "same", RECIPE)
     assert fastbin.score("top-k", "old", inputs="same")["top1"] == 1
     fastbin.convert("src", "other", fastbin.Recipe(steps=[RECIPE.steps[0], fastbin.Normalize(std=0.2)]))
-    fails(cli("score top-k old --inputs other"), 2, "another recipe", "std")
+    fails(cli("score top-k old --inputs other"), 2, "a different recipe", "std")
     fastbin.infer("m.onnx", "other", "other_out")
     assert "recipes differ" in cli("compare old other_out").out
     grey("src/c0/im0x0.png", 5)
     fastbin.convert("src", "bins", RECIPE)
     fails(cli("score top-k old --inputs bins"), 2, "1 input file(s) differ", "im0x0.bin")
     results("new")
-    fails(cli("compare old new"), 2, "not of the same images")
+    fails(cli("compare old new"), 2, "not come from the same images")
     assert fastbin.score("top-k", "new", inputs="bins")["top1"] == 0.95
 
 
@@ -187,9 +187,9 @@ def test_another_tools_results_must_be_newer_than_a_changed_tensor(cli, bins):
     assert fastbin.score("top-k", "foreign", inputs="bins")["top1"] == 1
     grey("src/c0/im0x0.png", 5)
     fastbin.convert("src", "bins", RECIPE)
-    fails(cli("score top-k foreign --inputs bins"), 2, "im0x0.bin was converted anew", "(1 such")
+    fails(cli("score top-k foreign --inputs bins"), 2, "im0x0.bin was converted again", "(1 such")
     os.utime("foreign/im0x0_0.bin", (1e9, 1e9))
-    fails(cli("score top-k foreign --inputs bins"), 2, "im0x0.bin was converted anew", "(1 such")
+    fails(cli("score top-k foreign --inputs bins"), 2, "im0x0.bin was converted again", "(1 such")
     os.utime("foreign/im0x0_0.bin", ns=(Path("foreign/im9x0_0.bin").stat().st_mtime_ns,) * 2)
     fastbin.convert("src", "bins", fastbin.Recipe(steps=RECIPE.steps[:1]), overwrite=True)
     fails(cli("score top-k foreign --inputs bins"), 2, "(20 such")
@@ -206,7 +206,7 @@ def test_query_and_gallery_are_of_one_model(cli, here):
         fastbin.run(folder, f"{folder}_out", RECIPE, model=classifier())
     assert fastbin.score("reid", ["q_out", "g_out"])["map"] == 1
     fastbin.run("g", "g_out", RECIPE, model=classifier(shift=1), overwrite=True)
-    fails(cli("score reid q_out g_out"), 2, "not results of one model")
+    fails(cli("score reid q_out g_out"), 2, "not results of the same model")
 
 
 def test_commands_that_differ_in_a_flag_need_the_users_word(cli, here):

@@ -107,7 +107,7 @@ def test_characters_that_the_alphabet_lacks(cli):
 def test_an_alphabet_of_another_length(cli):
     recognised(scores_of(READ), form="npy")
     fails(cli(SCORE + "z"), 2, "16x19 scores", "20 classes")
-    fails(cli("score text out --inputs bins --alphabet keys.txt"), 2, "keys.txt is no file")
+    fails(cli("score text out --inputs bins --alphabet keys.txt"), 2, "keys.txt is neither a file")
     fails(cli("score text out --inputs bins"), 2, "--alphabet")
 
 
@@ -121,7 +121,7 @@ def test_a_function_gives_the_text(here):
     converted(NAMES, labels=LABELS, batch_size=2)
     write_batches("out", np.arange(4, dtype=np.float32)[:, None], 2, form="npy")
     assert_metrics(fastbin.score("text", "out", inputs="bins", postprocess=lambda outputs, _: READ[int(outputs[0][0])]))
-    with pytest.raises(fastbin.FastbinError, match=r"wrong answer for a\.png .*ndarray.*a str"):
+    with pytest.raises(fastbin.FastbinError, match=r"invalid result for a\.png .*ndarray.*a str"):
         fastbin.score("text", "out", inputs="bins", postprocess=lambda outputs, _: outputs[0])
 
 

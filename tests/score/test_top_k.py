@@ -123,7 +123,7 @@ def test_a_missing_result_is_named_unless_a_part_is_asked_for(cli, job):
 def test_a_limited_conversion_is_called_a_part(cli):
     converted(NAMES, labels=LABELS, limit=7)
     write_all(scores=SCORES[:7])
-    assert "a part of the dataset: only the first 7" in cli("score top-k out --inputs bins").out
+    assert "a subset of the dataset: only the first 7" in cli("score top-k out --inputs bins").out
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_numbers_and_other_words_in_names(here, content, words, wanted):
         ("name,weight\nn02,7\nn07,30\n", "and 0 by its line"),
         ("n02 Boeing 747\nn07 Airbus 320\n", "and 0 by its line"),
         ("n01\n\nn02\nn07\n", "if blank lines do not count"),
-        ("#classes of ours\nn02\nn07\n", "is no class"),
+        ("#classes of ours\nn02\nn07\n", "is not a class"),
         ("2\nn02\nn07\n", "the 2 at the top"),
         ("n02,n07\nn01,n03\n", "both 'n02' and 'n07' the number 0"),
         ("1,n02\n2,n03\nx,n07\n", "lacks the class 'n07'"),
@@ -77,7 +77,7 @@ def test_numbers_and_other_words_in_names(here, content, words, wanted):
         ("n02\nn07\nn02\n", "both 0 and 2"),
         ("nc: 3\nnames: [n02, n07]\n", "but nc is 3"),
         ('{"n02": [1}', "not valid"),
-        ('[{"a": 1}]', "no table of classes"),
+        ('[{"a": 1}]', "not a table of classes"),
         ("\n", "holds no classes"),
     ],
 )

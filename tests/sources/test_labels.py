@@ -38,7 +38,7 @@ def test_labels_are_joined_by_name(tree, content):
         ("1.jpg 1\n2.jpg 2\n", "fits both n02/1.jpg and n07/1.jpg"),
         ("n02/1.jpg 1\nn02/2.jpg 2\n", "no label for 1 image(s), such as n07/1.jpg"),
         ("n02/1.jpg 1\n2.jpg 2\nn07/1.jpg 3\n2.jpg 4\n", "lines 2 and 4: n02/2.jpg has two labels"),
-        ("train/n02/1.jpg 1\ntrain/n02/2.jpg 2\ntrain/n07/1.jpg 3\n", "train/n02/1.jpg is of another split"),
+        ("train/n02/1.jpg 1\ntrain/n02/2.jpg 2\ntrain/n07/1.jpg 3\n", "train/n02/1.jpg belongs to a different split"),
         ("n02/1.jpg;1\nn02/2.jpg;1.000\nn07/1.jpg;3\n", "line 2: '1.000' may have decimals or a thousands"),
         ("x.jpg 1\n", "names an image of the source"),
     ],
@@ -76,7 +76,7 @@ def test_joining_does_not_compare_each_entry_with_every_folder(here, monkeypatch
 def test_a_list_of_another_split_is_not_taken_by_its_tails(cli, tree):
     Path("list").write_text("/old/train/n02/1.jpg 5\n")
     result = cli("convert list out --images val", SMALL)
-    assert result.code == 2 and "is of another split" in result.err
+    assert result.code == 2 and "belongs to a different split" in result.err
     Path("list").write_text("/old/train/validation/n02/1.jpg 5\n")
     assert labels("list", images="val") == [5]
 
@@ -107,7 +107,7 @@ def test_folders_that_may_be_no_classes(cli, tree):
     Path("val/annotations").mkdir()
     assert labels("val") == [1, 1, 2] and not open_source(Source.at("val")).label_problem
     Path("val/annotations/a.json").touch()
-    assert "may be no class" in open_source(Source.at("val")).label_problem
+    assert "may not be a class" in open_source(Source.at("val")).label_problem
     images("one/images", 2)
     assert "only class folder" in cli("convert one other", SMALL).err
 

@@ -168,14 +168,14 @@ def test_annotations_take_the_folder_whose_sizes_fit(cli):
     save("set/images/1.jpg", 90, 70)
     annotate("set/valid/_annotations.coco.json", ["1.jpg"])
     command = f"convert set/valid/_annotations.coco.json out {SMALL}"
-    assert "taking the images in set/valid" in cli(command).err and tensors("out") == {"1.bin": BIT(right).tobytes()}
+    assert "using the images in set/valid" in cli(command).err and tensors("out") == {"1.bin": BIT(right).tobytes()}
     save("set/images/1.jpg", seed=1)
     result = cli(command)
     assert result.code == 2 and "set/images and set/valid" in result.err
     annotate("set/valid/_annotations.coco.json", ["1.jpg"], (8, 9))
     assert "is 40x30, not 8x9" in cli(command).err and cli(command).code == 2
     result = cli(command, "--images set/valid")
-    assert result.code == 0 and "may belong to other pictures" in result.err
+    assert result.code == 0 and "may belong to other images" in result.err
 
 
 def test_annotations_read_cocos_zip(cli):

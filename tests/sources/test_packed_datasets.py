@@ -70,8 +70,8 @@ def test_only_the_files_of_one_split_are_joined(cli, chosen, others):
         (["test/0000", "test/0002"], "lacks file 1"),
         (["test/0001"], "lacks file 0"),
         (["test-00001-of-00002"], "lacks file 0"),
-        (["test-00000-of-00001", "test-00000-of-00002", "test-00001-of-00002"], "two sets"),
-        (["test", "test-00000-of-00001"], "two sets"),
+        (["test-00000-of-00001", "test-00000-of-00002", "test-00001-of-00002"], "two different sets"),
+        (["test", "test-00000-of-00001"], "two different sets"),
         (["test_hard"], "holds the splits test_hard"),
     ],
 )
@@ -113,7 +113,7 @@ def test_parquet_names_labels_and_columns(cli):
     assert names("a.parquet")[:2] == ["0", "1"] and sorted(labels("a.parquet", sample=3)) == [0, 1, 2]
     assert labels("a.parquet", classes="classes")[:3] == [2, 1, 0]
     write("a.parquet", breed=[-1] * 9)
-    assert "withholds labels" in cli("convert a.parquet out --label-file l", SMALL).err
+    assert "hides the labels" in cli("convert a.parquet out --label-file l", SMALL).err
 
 
 def test_bad_parquet(cli, monkeypatch):

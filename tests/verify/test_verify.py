@@ -145,7 +145,7 @@ class TestShow:
         assert Image.open("grid.png").crop((0, 18, 16, 34)).tobytes() == Image.open(paths[2]).tobytes()
         assert cli("show x.bin -o grid.png --shape 3,16,16").code == 0
 
-    @pytest.mark.parametrize(("flags", "message"), [("", "give --preset"), ("--preset bit", "no whole number")])
+    @pytest.mark.parametrize(("flags", "message"), [("", "give --preset"), ("--preset bit", "not a whole number")])
     def test_refuses_what_it_cannot_shape(self, cli, flags, message):
         Path("x.bin").write_bytes(bytes(100))
         result = cli("show x.bin -o x.png", flags)

@@ -70,7 +70,7 @@ class AscendRunner(Runner):
         shape = tuple(value["shape"])
         if value["datatype"] not in _DTYPES:
             raise RefusedError(
-                f"{name!r} of {self} has ACL's data type {value['datatype']}", "give a model of plain number tensors"
+                f"{name!r} of {self} has ACL's data type {value['datatype']}", "give a model with only numeric tensors"
             )
         if min(shape, default=1) < 1:
             raise RefusedError(

@@ -111,7 +111,7 @@ class DeviceProcess:
                     raise self._death() from None
                 if time.monotonic() > deadline:
                     raise FastbinError(
-                        f"{self} hangs: it gave no answer in {seconds} s",
+                        f"{self} did not respond within {seconds} s",
                         f"{_RESUME}. If the model needs longer, raise --device-timeout",
                     ) from None
                 continue

@@ -25,7 +25,7 @@ def refuse_unsplittable(runner: Runner) -> None:
     """Call it if a batch's results must be split, because it joins files or has padding."""
     if spec := next((each for each in runner.outputs if each.batch_axis is None), None):
         raise RefusedError(
-            f"output {spec.name!r} of {runner} is {show_shape(spec.shape)}, and no one axis was found to hold an equal "
+            f"output {spec.name!r} of {runner} is {show_shape(spec.shape)}, and no axis was found that has an equal "
             "part for each sample, so it cannot be split among files",
             f"Give files that each hold a whole batch. Or, if one axis does, add --batch-axis {spec.name}=AXIS",
         )

@@ -76,5 +76,5 @@ class FunctionRunner(Runner):
             value = (value.float() if str(value.dtype).endswith("bfloat16") else value).numpy()
         array = np.array(value)
         if array.dtype.kind not in "biuf":
-            raise FastbinError(f"{self} returned a {type(value).__name__} that is no array of numbers", _WANTED)
+            raise FastbinError(f"{self} returned a {type(value).__name__} that is not a numeric array", _WANTED)
         return array.astype(array.dtype.name, copy=False)

@@ -89,7 +89,7 @@ class OnnxRunner(Runner):
 
     def _spec(self, name: str, value: onnxruntime.NodeArg) -> TensorSpec:
         if not (dtype := _dtype(value)):
-            raise RefusedError(f"{name!r} of {self} is a {value.type}", "give a model of plain number tensors")
+            raise RefusedError(f"{name!r} of {self} is a {value.type}", "give a model with only numeric tensors")
         shape = tuple(None if isinstance(axis, int) and axis <= 0 else axis for axis in value.shape)
         return TensorSpec(name, dtype, shape)
 

@@ -64,7 +64,7 @@ class Boxes(Head):
             beyond_tensor = (boxes[:, :2] + boxes[:, 2:]) / 2 > np.multiply(frame.geometry.size, 1.05)
             if beyond_tensor.any() and (boxes[:, 2:] <= (frame.width + 1, frame.height + 1)).all():
                 raise RefusedError(
-                    f"{self.outputs[0].path(batch)} has boxes that lie outside the tensor and inside the image",
+                    f"{self.outputs[0].path(batch)} has boxes that are outside the tensor and inside the image",
                     _PIXEL_FLAGS,
                 )
         return frame.to_image(boxes, self.units)

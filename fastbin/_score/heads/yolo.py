@@ -95,7 +95,7 @@ class YoloV8(Head):
                 return left[0]
         likely = sorted({*on_grid, *listed}) or list(cuts)[:8]
         raise RefusedError(
-            f"{self.outputs[0].path(batch)} has {row.size:,} values per image, which leaves the number of classes open",
+            f"{self.outputs[0].path(batch)} has {row.size:,} values per image, so the number of classes is unclear",
             f"give {' or '.join(f'--num-classes {count}' for count in likely)}, or the model's own number",
         )
 

@@ -39,12 +39,12 @@ class Keypoints(DrawingMetric):
     annotations: PathLike = option(FILE, "such as person_keypoints_val2017.json", required=True)
     mirrored: PathLike | None = option(FOLDER, "the results of the mirrored tensors, to average", metavar="RESULTS")
     mirrored_inputs: PathLike | None = option(
-        FOLDER, "those tensors; not needed after `infer` or `run`", metavar="BINS"
+        FOLDER, "the mirrored tensors; not needed after `infer` or `run`", metavar="BINS"
     )
     flip_pairs: Any = option(parsed(_pairs, "1-2,3-4"), "left and right keypoints, from 0 (default: by their names)")
-    heatmaps: Sequence[int] | None = option(SHAPE, "their shape in raw files, such as 17,64,48", metavar="SHAPE")
-    sigmas: Sequence[float] | None = option(_SIGMAS, "OKS's, for keypoints other than COCO's 17")
-    oks_threshold: float = option(FRACTION, "of NMS (default: 0.9); 1 keeps every pose", default=0.9)
+    heatmaps: Sequence[int] | None = option(SHAPE, "the heatmap shape in raw files, such as 17,64,48", metavar="SHAPE")
+    sigmas: Sequence[float] | None = option(_SIGMAS, "the OKS sigmas, for keypoints other than COCO's 17")
+    oks_threshold: float = option(FRACTION, "the OKS threshold of NMS (default: 0.9); 1 keeps every pose", default=0.9)
     postprocess: Any = option(FUNCTION, "your function from a box's outputs to its heatmaps or keypoints")
 
     def __post_init__(self) -> None:

@@ -47,14 +47,16 @@ class Miou(DrawingMetric):
     keys = ("miou", "pixel_accuracy")
     example = "--inputs bins --masks SegmentationClass"
 
-    masks: PathLike = option(FOLDER, "masks named as the images, or the folder that --mask-out wrote", required=True)
+    masks: PathLike = option(FOLDER, "masks with the images' names, or the folder that --mask-out wrote", required=True)
     ignore: Sequence[int] | None = option(
-        parsed(_ids, "ID[,ID]"), "ids that do not count, or none (default: 255)", action="extend"
+        parsed(_ids, "ID[,ID]"), "ids to ignore, or none (default: 255)", action="extend"
     )
     label_offset: int | None = option(OFFSET, "added to each id to give its class; -1 if 0 is unlabelled, as in ADE20K")
-    shape: Sequence[int] | None = option(SHAPE, "one image's output, such as 21,65,65, if not of the tensor's size")
+    shape: Sequence[int] | None = option(
+        SHAPE, "one image's output shape, such as 21,65,65, if not at the tensor's size"
+    )
     layout: str | None = option(choice("chw", "hwc"), "whether the output has its classes first or last")
-    threshold: float | None = option(NUMBER, "for one plane of scores: class 1 lies above this")
+    threshold: float | None = option(NUMBER, "for a single score map: higher values are class 1")
     stretch: bool = option(SWITCH, "without --inputs: each image was resized to fill its tensor", default=False)
     postprocess: Any = option(FUNCTION, "a function from a sample's outputs and the sample to its class map or scores")
 
@@ -65,7 +67,7 @@ class Miou(DrawingMetric):
 
     def more_lines(self, table: MetricTable) -> Iterator[str]:
         yield from (f"  class {label}: IoU {iou:.4f}" for label, iou in enumerate(table["iou"]) if iou is not None)
-        yield read_from(table, f"ids moved by {table['label_offset']}" if table["label_offset"] else "")
+        yield read_from(table, f"ids shifted by {table['label_offset']}" if table["label_offset"] else "")
 
 
 class _Tile(NamedTuple):
@@ -114,7 +116,7 @@ class _Segmentation:
         return [_Tile(str(self._output.path(batch)), row) for row in rows]
 
     def _answer(self, answer: Any, sample: Sample) -> _Tile:
-        return _Tile(f"the function's answer for {sample.name}", answer_planes(answer))
+        return _Tile(f"the function's result for {sample.name}", answer_planes(answer))
 
     def measure(self) -> MetricTable:
         metric = self._metric
@@ -225,12 +227,12 @@ class _Segmentation:
             return Canvas.of_size(mask)  # The function has undone the geometry itself.
         if self._function and known and not are_proportional(own, known.tile):
             raise FastbinError(
-                f"{origin} is {show_shape(planes.shape)}, and the tensor's planes are {show_shape(known.tile[::-1])}",
+                f"{origin} is {show_shape(planes.shape)}, and the tensor's maps are {show_shape(known.tile[::-1])}",
                 f"it must return {_WANTED}",
             )
         if not known and not self._metric.stretch and not are_proportional(own, mask):
             raise RefusedError(
-                f"{origin} has planes of {show_shape(own)} for a mask of {show_shape(mask)}, and no recipe tells "
+                f"{origin} has maps of {show_shape(own)} for a mask of {show_shape(mask)}, and no recipe says "
                 "whether the image was stretched, padded or cropped",
                 "give --inputs with a folder that a recipe of steps made, or --stretch if it was stretched",
             )
@@ -245,5 +247,5 @@ def _present(counts: np.ndarray) -> np.ndarray:
 
 def _unlike(origin: str, planes: int, other: str, others: int) -> FastbinError:
     return FastbinError(
-        f"{origin} has {planes} plane(s) per image, and {other} has {others}", "run the model on their inputs again"
+        f"{origin} has {planes} map(s) per image, and {other} has {others}", "run the model on their inputs again"
     )

@@ -36,7 +36,7 @@ class Pairs(Metric):
     example = "--inputs bins --pairs pairs.txt"
 
     pairs: PathLike = option(FILE, "LFW's pairs.txt, or lines of two images and 1 or 0", required=True)
-    normalize: bool = option(SWITCH, "scale each feature to length 1 first", default=False)
+    normalize: bool = option(SWITCH, "L2-normalise each feature vector first", default=False)
     postprocess: Any = option(FUNCTION, POSTPROCESS_HELP)
 
     def measure(self, *results: Predictions) -> MetricTable:
@@ -112,7 +112,7 @@ def _present_pairs(results: Predictions, path: Path) -> list[tuple[int, int, boo
         if not (results.parts or results.options.partial):
             raise RefusedError(
                 f"{cause} ({len(listed) - len(present):,} such pair(s))",
-                "correct the name, save the file as UTF-8 if it is garbled, or add --partial to leave those pairs out",
+                "correct the name, save the file as UTF-8 if it is garbled, or add --partial to skip those pairs",
             )
         results.parts.append(f"{len(present):,} of the {len(listed):,} pairs in {path}, as {absent} is not there")
     return present

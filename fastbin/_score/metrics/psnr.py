@@ -58,15 +58,19 @@ class Psnr(DrawingMetric):
     example = "--inputs bins --truth HR --space luma --border 4"
     fractions = False
 
-    truth: PathLike = option(FOLDER, "the true images, named as the inputs", required=True)
-    rounding: str = option(choice(*_ROUNDINGS), "how the output becomes bytes (default: round)", default="round")
-    space: str = option(choice("rgb", *_LUMA), "what is compared (default: rgb)", default="rgb")
-    border: int = option(OFFSET, "pixels to leave out on each side (default: 0)", default=0)
-    range: Sequence[float] | None = option(
-        parsed(_range, "LOW,HIGH"), "the output's black and white (default: input's)"
+    truth: PathLike = option(FOLDER, "the ground-truth images, with the inputs' names", required=True)
+    rounding: str = option(
+        choice(*_ROUNDINGS), "how the output is converted to 8 bits (default: round)", default="round"
     )
-    layout: str | None = option(choice("chw", "hwc", "cwh"), "of an output with no known shape (default: the input's)")
-    channels: str | None = option(choice("rgb", "bgr"), "the output's order (default: the input's)")
+    space: str = option(choice("rgb", *_LUMA), "the colour space to compare in (default: rgb)", default="rgb")
+    border: int = option(OFFSET, "pixels to ignore on each side (default: 0)", default=0)
+    range: Sequence[float] | None = option(
+        parsed(_range, "LOW,HIGH"), "the output's values for black and white (default: input's)"
+    )
+    layout: str | None = option(
+        choice("chw", "hwc", "cwh"), "the layout of an output of unknown shape (default: the input's)"
+    )
+    channels: str | None = option(choice("rgb", "bgr"), "the output's channel order (default: the input's)")
     postprocess: Any = option(FUNCTION, "a function from a sample's outputs and the sample to its restored image")
 
     def measure(self, *results: Predictions) -> MetricTable:
@@ -200,8 +204,8 @@ class _Restoration:
         raise FastbinError(
             f"{self._paths[image.image]} is {show_shape(size)}, which does not fit {origin}: that has "
             f"{show_shape(row.shape)} values{made_from}",
-            "the output must be an image of one or three channels, and the truth must have its size without the "
-            "padding; crop the truth to a multiple of the scale, or run the model on this input again",
+            "the output must be an image of one or three channels, and the ground truth must have its size without the "
+            "padding; crop the ground truth to a multiple of the scale, or run the model on this input again",
         )
 
     def _compared(self, restored: np.ndarray, truth: np.ndarray, path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -221,7 +225,7 @@ class _Restoration:
         if ours.shape[-1] == 1:
             raise RefusedError(
                 f"the output has one channel, and {path} has three",
-                "give --space luma or --space luma-256 if the model gives luma, or else grey true images",
+                "give --space luma or --space luma-256 if the model gives luma, or else grey ground-truth images",
             )
         return ours, theirs
 
@@ -232,7 +236,7 @@ def _answer(answer: Any, sample: Sample) -> tuple[str, np.ndarray]:
         raise ValueError(f"it is {type(answer).__name__} of shape {show_shape(array.shape)}")
     if not np.isfinite(array).all():
         raise ValueError("it holds NaN or infinity")
-    return f"the function's answer for {sample.name}", array
+    return f"the function's result for {sample.name}", array
 
 
 def _check_rivals(origin: str, used: PixelForm, found: float, rivals: dict[PixelForm, float]) -> None:

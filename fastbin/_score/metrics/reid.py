@@ -32,7 +32,7 @@ class Reid(Metric):
     example = "--inputs query_bins gallery_bins"
     folders = 2
 
-    normalize: bool = option(SWITCH, "scale each feature to length 1 first", default=False)
+    normalize: bool = option(SWITCH, "L2-normalise each feature vector first", default=False)
     postprocess: Any = option(FUNCTION, POSTPROCESS_HELP)
 
     def measure(self, *results: Predictions) -> MetricTable:
@@ -41,7 +41,7 @@ class Reid(Metric):
     def more_lines(self, table: MetricTable) -> Iterator[str]:
         count = table["queries_without_match"]
         read = f", output {table['output']} read as {table['dtype']}" if "dtype" in table else ""
-        skipped = f", {count:,} more without a match left out" if count else ""
+        skipped = f", {count:,} more skipped for having no match" if count else ""
         yield f"{table['queries']:,} queries in a gallery of {table['gallery']:,}{read}{skipped}"
 
 

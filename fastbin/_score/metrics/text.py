@@ -37,9 +37,11 @@ class Text(Metric):
 
     alphabet: str | None = option(_ALPHABET, "the model's characters in order, without the blank")
     blank: str | None = option(choice("first", "last"), "the blank's class, if the results do not show it")
-    layout: str | None = option(choice("tc", "ct"), "whether one image's scores have the steps or the classes first")
+    layout: str | None = option(
+        choice("tc", "ct"), "whether one image's scores have the time steps or the classes first"
+    )
     ignore_case: bool = option(SWITCH, "compare in lower case", default=False)
-    drop_unknown: bool = option(SWITCH, "remove from the labels what the alphabet lacks", default=False)
+    drop_unknown: bool = option(SWITCH, "remove characters outside the alphabet from the labels", default=False)
     postprocess: Any = option(FUNCTION, "a function from a sample's outputs and the sample to its text")
 
     def measure(self, *all_results: Predictions) -> MetricTable:
@@ -122,7 +124,7 @@ def _check_batch_axis(output: ModelOutput) -> None:
     slots = output.usual.slots
     if slots > 1 and output.batch_axis is None and (output.shape is None or slots in output.shape):
         raise RefusedError(
-            f"nothing tells whether {output.path(output.usual)} has its {slots} images or its steps first",
+            f"it is unclear whether {output.path(output.usual)} has its {slots} images or its time steps first",
             "give --batch-axis 0 for N x T x C, --batch-axis 1 for CRNN's T x N x C, or the model with --onnx",
         )
 

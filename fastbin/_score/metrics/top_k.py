@@ -35,7 +35,7 @@ class TopK(Metric):
 
     keys = ("top1", "top5")
 
-    k: Sequence[int] = option(parsed(_ranks, "K[,K]"), "further ranks to report", default=(), action="extend")
+    k: Sequence[int] = option(parsed(_ranks, "K[,K]"), "more ranks to report", default=(), action="extend")
     label_offset: int | None = option(OFFSET, LABEL_OFFSET_HELP)
     postprocess: Any = option(FUNCTION, "a function from a sample's outputs to its class scores")
 
@@ -84,13 +84,13 @@ class TopK(Metric):
         )
 
     def more_lines(self, table: MetricTable) -> Iterator[str]:
-        line = "  class {label}: top1 {top1:.4f} of {images:,} image(s), most often taken for {taken_for}"
+        line = "  class {label}: top1 {top1:.4f} of {images:,} image(s), most often predicted as {taken_for}"
         yield from (line.format(**worst) for worst in table["worst_classes"])
         if table["renumbered_top1"]:
             yield _RENUMBERED.format(**table)
         if table["tied"]:
             yield f"{table['tied']:,} image(s) have a tied best score; the lowest of those classes counts"
-        moved = f"labels moved by {table['label_offset']}" if table["label_offset"] else ""
+        moved = f"labels shifted by {table['label_offset']}" if table["label_offset"] else ""
         yield read_from(table, f"{table['classes']:,} classes" if table["classes"] else "class numbers", moved)
 
 
@@ -101,7 +101,7 @@ def _read(output: ModelOutput) -> tuple[_Rows, int]:
         rows = output.rows(batch, nonzero=output.width > 1).reshape(len(batch.samples), -1)
         if output.width == 1 and not _are_class_numbers(rows):
             raise RefusedError(
-                f"{output.path(batch)} has one {output.dtype} value per image, which is no class number",
+                f"{output.path(batch)} has one {output.dtype} value per image, which is not a class number",
                 "choose another --output, or make class scores of it with --postprocess MODULE:NAME",
             )
         return rows

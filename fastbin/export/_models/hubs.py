@@ -28,13 +28,13 @@ def _loading(reference: str) -> Iterator[None]:
     except Exception as error:  # The hub's client and both libraries each have errors of their own.
         if "trust_remote_code" in str(error):
             raise RefusedError(
-                f"{reference} brings code of its own, and fastbin runs no remote code",
+                f"{reference} has custom code, and fastbin runs no remote code",
                 "If you trust it, build the model in a function and give MODULE:FACTORY",
             ) from error
         raise RefusedError(
             f"{reference} cannot be loaded ({error_text(error)})",
             "Check the name. On a host with no internet, "
-            "give a folder that `hf download NAME --local-dir FOLDER` filled elsewhere",
+            "give a folder that `hf download NAME --local-dir FOLDER` wrote on another machine",
         ) from error
 
 
