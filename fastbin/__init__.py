@@ -12,6 +12,7 @@ from fastbin._version import __version__
 if TYPE_CHECKING:
     from fastbin._api import convert, stream
     from fastbin._convert.job import Failure, Report
+    from fastbin._evaluate.api import evaluate
     from fastbin._infer.infer import infer
     from fastbin._infer.report import RunReport
     from fastbin._infer.run import run
@@ -35,14 +36,15 @@ if TYPE_CHECKING:
 __all__ = [
     "Arithmetic", "Batch", "BoxWarp", "Cast", "Crop", "Failure", "FastbinError", "Flip", "Grey", "ImageError",
     "Normalize", "Output", "Pad", "Recipe", "RefusedError", "Report", "Resize", "RunReport", "Tiles", "Warp",
-    "__version__", "compare", "convert", "dump_recipe", "from_function", "from_model", "from_torchvision", "infer",
-    "load_recipe", "open_output", "preset", "run", "score", "stream",
+    "__version__", "compare", "convert", "dump_recipe", "evaluate", "from_function", "from_model", "from_torchvision",
+    "infer", "load_recipe", "open_output", "preset", "run", "score", "stream",
 ]  # fmt: skip
 
 # Loaded on first use, so that `fastbin --help` needs neither NumPy nor OpenCV.
 _HOMES = {
     "_api": ("convert", "stream"),
     "_convert.job": ("Failure", "Report"),
+    "_evaluate.api": ("evaluate",),
     "_infer.infer": ("infer",),
     "_infer.report": ("RunReport",),
     "_infer.run": ("run",),

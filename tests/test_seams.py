@@ -32,7 +32,7 @@ from tests.support import ROOT, encoded, images, noise, python, tensors
 # A part imports only from those before it.
 ORDER = """
     _version _base _options _system _steps _kernels _pixels _recipe _sources _store _sinks _loading _convert _serving
-    _picture _recover _verify _bench _infer _score export _doctor _api __init__ _cli __main__
+    _picture _recover _verify _bench _infer _score _evaluate export _doctor _example _api __init__ _cli __main__
 """.split()  # noqa: SIM905
 
 

@@ -52,7 +52,7 @@ def _run(args: Namespace) -> int:
 
 
 def _interrupted(args: Namespace) -> str:
-    if not hasattr(args, "overwrite"):
+    if not hasattr(args, "overwrite") or (hasattr(args, "baseline") and not args.results):
         return "interrupted"
     unless = ", without --overwrite," if args.overwrite else ""
     return f"interrupted; finished files are kept, so run the same command again{unless} to resume"

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from fastbin._options.record import Option, Options
 
 _O = TypeVar("_O", bound="Options")
+_SAME_NAMES: Mapping[str, str | None] = {}
 
 
 class Parser(argparse.ArgumentParser):
@@ -39,9 +40,11 @@ class Parser(argparse.ArgumentParser):
             self._groups[heading] = self.add_argument_group(heading)
         return self._groups[heading]
 
-    def add_options(self, record: type[Options], **arguments: dict[str, Any]) -> None:
+    def add_options(
+        self, record: type[Options], renamed: Mapping[str, str | None] = _SAME_NAMES, **arguments: dict[str, Any]
+    ) -> None:
         """A flag for each field that has one. `arguments` are further ones for argparse, by the field's name."""
-        for heading, name, declared in record.declared():
+        for heading, name, declared in _declared(record, renamed):
             if declared.help:
                 settings = declared.argument | arguments.get(name, {}) | {"help": declared.help, "default": None}
                 self.group(heading).add_argument(*flags_of(name, declared), **settings)
@@ -63,13 +66,24 @@ class Parser(argparse.ArgumentParser):
         return super().parse_known_args(args, namespace)
 
 
+def _declared(record: type[Options], renamed: Mapping[str, str | None]) -> Iterator[tuple[str, str, Option]]:
+    """A field that is renamed to None is left out."""
+    for heading, field, declared in record.declared():
+        if name := renamed.get(field, field):
+            yield heading, name, declared
+
+
 def flags_of(name: str, declared: Option) -> tuple[str, ...]:
     return declared.flags or ("--" + name.replace("_", "-"),)
 
 
-def keywords_from(args: argparse.Namespace, record: type[Options]) -> dict[str, Any]:
+def keywords_from(
+    args: argparse.Namespace, record: type[Options], renamed: Mapping[str, str | None] = _SAME_NAMES
+) -> dict[str, Any]:
     """The flags of a record that were given, as its keywords."""
-    places = {name: flags_of(name, declared)[-1][2:].replace("-", "_") for _, name, declared in record.declared()}
+    places = {
+        name: flags_of(name, declared)[-1][2:].replace("-", "_") for _, name, declared in _declared(record, renamed)
+    }
     return {name: value for name, place in places.items() if (value := getattr(args, place, None)) is not None}
 
 

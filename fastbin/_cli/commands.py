@@ -31,12 +31,13 @@ COMMANDS = {
         "run": ("run", "run a model on images, and keep only its results"),
     },
     "Measure its accuracy": {
+        "evaluate": ("evaluate", "run a model on images and score it in one pass, beside a baseline"),
         "score": ("score", "turn a model's result files into its accuracy"),
         "compare": ("compare", "show where two result folders differ"),
     },
     "Check this machine": {
         "bench": ("bench", "time fastbin against a torchvision DataLoader on your images"),
-        "demo": ("demo", "convert generated images and report the speed"),
+        "demo": ("demo", "convert generated images, or write an example dataset and model"),
         "doctor": ("doctor", "print what a bug report needs"),
     },
 }
@@ -53,7 +54,7 @@ def _define(module: str, name: str, parser: Parser) -> None:
 
 def build_parser() -> Parser:
     lists = (
-        "\n".join([f"{task}:", *(f"  {name:<9}{summary}" for name, (_, summary) in commands.items())])
+        "\n".join([f"{task}:", *(f"  {name:<10}{summary}" for name, (_, summary) in commands.items())])
         for task, commands in COMMANDS.items()
     )
     parser = Parser(

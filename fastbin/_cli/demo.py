@@ -1,13 +1,18 @@
-"""`fastbin demo`: the COCO job on generated pictures."""
+"""`fastbin demo`: the COCO job on generated pictures, or an example to try other commands on."""
 
 import argparse
 import logging
+import os
+import shlex
 from pathlib import Path
 from typing import Any
 
+from fastbin._base.errors import RefusedError, missing_extra
+from fastbin._base.text import printable
 from fastbin._cli import datasets
 from fastbin._cli.arguments import Parser
 from fastbin._options.values import positive
+from fastbin._system.files import write_atomically
 
 _log = logging.getLogger("fastbin")
 _COCO_SIZES = ((640, 480), (640, 427), (480, 640), (500, 375), (640, 426), (427, 640), (612, 612), (640, 360))
@@ -21,6 +26,8 @@ def define_demo(parser: Parser) -> None:
     parser.set_defaults(run=_demo)
     add("--count", type=positive, default=64, metavar="N", help="images, of 17 MB each (default: 64)")
     add("-j", "--workers", type=positive, metavar="N", help="threads (default: the available CPUs)")
+    example = "only write labelled images and a small ONNX classifier into this folder, to try `evaluate` on"
+    parser.group("Write an example").add_argument("--example", metavar="DIR", help=example)
 
 
 def generated_picture(width: int, height: int, random: Any) -> Any:
@@ -42,11 +49,29 @@ def _generate(folder: Path, count: int) -> None:
         picture.save(folder / f"{index:012}.jpg", quality=93, subsampling=0)
 
 
+def _write_example(folder: Path) -> int:
+    try:
+        from fastbin._example import CLASSES, example_files
+    except ImportError as error:
+        raise missing_extra("infer", error) from None
+
+    files = {folder / name: content for name, content in example_files()}
+    if other := next((path for path in files if os.path.lexists(path) and path.read_bytes() != files[path]), None):
+        raise RefusedError(f"{other} is there already, and is not the example's", "give a new folder")
+    for path, content in files.items():
+        write_atomically(path, content, sync=True)
+    command = shlex.join(["fastbin", "evaluate", "top-k", str(folder / "images"), str(folder / "model.onnx")])
+    print(printable(f"wrote images of {len(CLASSES)} shapes and a model that tells them apart. Try:\n  {command}"))
+    return 0
+
+
 def _demo(args: argparse.Namespace) -> int:
     import tempfile
 
     import fastbin
 
+    if args.example is not None:
+        return _write_example(Path(args.example))
     with tempfile.TemporaryDirectory(prefix="fastbin-demo-") as folder:
         source = Path(folder, "images")
         source.mkdir()

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from fastbin._convert.job import Job, Report
     from fastbin._recipe.recipe import Recipe
 
+SOURCE_HELP = "a folder, class folders, a list, COCO annotations, zip, tar, Parquet or CIFAR"
 _SECONDS_WORTH_ADVICE = 1
 
 
 def add_source(parser: Parser) -> None:
-    what = "a folder, class folders, a list, COCO annotations, zip, tar, Parquet or CIFAR"
-    parser.add_argument("source", metavar="SRC", help=what)
+    parser.add_argument("source", metavar="SRC", help=SOURCE_HELP)
 
 
 def add_job_flags(parser: Parser, output: str, meaning: str, record: type[JobOptions]) -> None:
@@ -36,15 +36,18 @@ def add_job_flags(parser: Parser, output: str, meaning: str, record: type[JobOpt
     parser.add_options(record)
 
 
+def recipe_files(args: argparse.Namespace) -> list[Path | str | None]:
+    """A model's folder has several files that make up its recipe."""
+    return [args.recipe, args.model, *(Path(args.model).glob("*config.json") if args.model else ())]
+
+
 def job_recipe(args: argparse.Namespace) -> Recipe:
     from fastbin._system.guard import OutputFile
 
     recipe = chosen_recipe(args)
     assert recipe is not None
     for path in filter(None, (getattr(args, key) for key in SIDE_FILES)):
-        # A model's folder has several files that make up its recipe.
-        read = [args.recipe, args.model, *(Path(args.model).glob("*config.json") if args.model else ())]
-        OutputFile(Path(path), "").check(overwrite=True, inputs=read)
+        OutputFile(Path(path), "").check(overwrite=True, inputs=recipe_files(args))
     return adjusted(recipe, args)
 
 

@@ -48,6 +48,10 @@ class ProgressBar(contextlib.AbstractContextManager["ProgressBar"]):
         self._quiet = quiet
         self._bar: Any = None
         self._started = self._last_line = 0.0
+        self._value = ""
+
+    def show_value(self, name: str, value: float) -> None:
+        self._value = f"{name} so far {value:.4f}"
 
     def __call__(self, done: int, total: int) -> None:
         if self._quiet:
@@ -61,12 +65,14 @@ class ProgressBar(contextlib.AbstractContextManager["ProgressBar"]):
 
                 scaled = self._unit == "bytes"
                 self._bar = tqdm(total=total, initial=done, unit=f" {self._unit}", unit_scale=scaled, leave=False)
+            self._bar.set_postfix_str(self._value, refresh=False)
             self._bar.update(done - self._bar.n)
         elif done and now - self._last_line >= _LOG_LINE_SECONDS:
             self._last_line = now
             rate = done / (now - self._started)
             minutes, seconds = divmod(round((total - done) / rate), 60)
-            say(f"{done:,} of {total:,} {self._unit}, {rate:,.0f}/s, {minutes}:{seconds:02} left")
+            value = f", {self._value}" if self._value else ""
+            say(f"{done:,} of {total:,} {self._unit}, {rate:,.0f}/s, {minutes}:{seconds:02} left{value}")
 
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:

@@ -17,7 +17,7 @@ from fastbin._store.manifest import HIDDEN
 from fastbin._store.naming import is_tensor_name
 from fastbin._store.recorded import RESULTS_FILE
 from fastbin._store.sidecars import LABELLED, Sidecar
-from fastbin._system.files import existing_parent, is_stream
+from fastbin._system.files import check_writable, existing_parent, is_stream
 
 _LOOKED_AT = 32
 
@@ -35,7 +35,7 @@ def check_job(job: Job, samples: int) -> None:
     if not job.output:
         raise RefusedError("the output folder's name is empty", "give one")
     for folder in filter(None, (job.folder, job.label_folder)):
-        _check_writable(folder)
+        check_writable(folder)
     if (job.folder / HIDDEN / RESULTS_FILE).exists():
         raise RefusedError(f"{job.output} holds a model's results", "choose another folder for the tensors")
     if _has_class_folders(job) and job.folder.is_relative_to(job.reader.root):
@@ -51,14 +51,6 @@ def _has_class_folders(job: Job) -> bool:
 def _adds_a_class(job: Job, path: Path) -> bool:
     """Whether writing there would make a folder at the top of a source whose folders are its classes."""
     return _has_class_folders(job) and not path.parent.exists() and existing_parent(path) == Path(job.reader.root)
-
-
-def _check_writable(folder: Path) -> None:
-    parent = existing_parent(folder)
-    if not parent.is_dir():
-        raise RefusedError(f"{parent} is not a folder", "remove it or choose another path")
-    if not os.access(parent, os.W_OK | os.X_OK):
-        raise RefusedError(f"{parent} is read-only for you", "make it writable or choose another folder")
 
 
 def _is_precious(job: Job, path: Path) -> bool:
@@ -90,7 +82,7 @@ def _check_sidecars(job: Job) -> None:
             )
         taken.add(path)
         if os.path.isfile(path) or not os.path.exists(sidecar.path):
-            _check_writable(Path(path).parent)
+            check_writable(Path(path).parent)
         if sidecar.kind in LABELLED:
             _check_labels(job, sidecar)
         if sidecar.kind not in ("geometry", "aipp") and _breaks_line(job.output + "".join(job.files)):

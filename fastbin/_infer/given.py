@@ -8,10 +8,18 @@ from fastbin._infer.feeds import Feeds
 from fastbin._infer.folder_feed import FolderFeed
 from fastbin._infer.geometry import kinds_held
 from fastbin._infer.geometry_folders import read_geometry_record
+from fastbin._infer.runners import Runner
 from fastbin._options.infer import GEOMETRY_KINDS
 from fastbin._recipe.recipe import function_of
-from fastbin._store.result_record import finished_inputs
+from fastbin._store.result_record import ResultRecord, finished_inputs
 from fastbin._store.second_inputs import CONSTANT, read_second_inputs
+
+
+def record_of(runner: Runner, feeds: Feeds) -> ResultRecord:
+    identity = runner.identity | {"list of constants": dict(runner.options.constant or {})}
+    if feeds.geometry:
+        identity["list of geometry inputs"] = {feed.spec.name: feed.kind for feed in feeds.geometry}
+    return ResultRecord(identity, runner.outputs, runtime={"name": str(runner), **runner.runtime})
 
 
 def inputs_given(feeds: Feeds, pending: Sequence[int], results: Path | None) -> dict[str, list[str]]:

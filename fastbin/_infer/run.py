@@ -15,7 +15,7 @@ from fastbin._infer.infer import result_folder
 from fastbin._infer.report import RunReport
 from fastbin._infer.runners import Runner, open_runner
 from fastbin._infer.storing import run_model
-from fastbin._options.infer import COMMAND_EXAMPLE, Model, RunOptions
+from fastbin._options.infer import COMMAND_EXAMPLE, Model, OnDemandOptions, RunOptions
 from fastbin._options.record import KeywordsOf
 from fastbin._recipe.devices import padded
 from fastbin._recipe.onnx_files import fixed_sides, onnx_recipe
@@ -92,16 +92,24 @@ def recipe_of(model: Model | None) -> Recipe:
 
 
 def feeds_on_demand(
-    runner: Runner, source: PathLike | Iterable[PathLike], place: PathLike, recipe: Recipe | str, options: RunOptions
+    runner: Runner,
+    source: PathLike | Iterable[PathLike],
+    place: PathLike,
+    recipe: Recipe | str,
+    options: OnDemandOptions,
 ) -> tuple[OnDemandFolder, Feeds]:
     """A source as a runner's input. `place` is where side files say that the tensors are; nothing is written there."""
     tensors = OnDemandFolder(job_of(source, place, _fitted_to(runner, as_recipe(recipe), options), options), options)
-    feeds = Feeds(runner, [lambda _: (tensors, tensors.checked_names(None, False))], options, options.model_batch)
+    feeds = feeds_from(runner, tensors, options)
     tensors.catalog.warn()
     return tensors, feeds
 
 
-def _fitted_to(runner: Runner, recipe: Recipe, options: RunOptions) -> Recipe:
+def feeds_from(runner: Runner, tensors: OnDemandFolder, options: OnDemandOptions) -> Feeds:
+    return Feeds(runner, [lambda _: (tensors, tensors.checked_names(None, False))], options, options.model_batch)
+
+
+def _fitted_to(runner: Runner, recipe: Recipe, options: OnDemandOptions) -> Recipe:
     """Padding changes a model's answer, so it is added unasked only for a model that is told where the padding is."""
     fed, kinds = input_roles(runner, 1, options)
     if not options.pad_to_model and (recipe.shape or function_of(recipe) or not MASKS.intersection(kinds.values())):

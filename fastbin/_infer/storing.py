@@ -13,7 +13,7 @@ import numpy as np
 from fastbin._base.errors import RefusedError
 from fastbin._base.text import show_bytes, show_shape
 from fastbin._infer.feeds import Feeds
-from fastbin._infer.given import inputs_given
+from fastbin._infer.given import inputs_given, record_of
 from fastbin._infer.loop import BatchOutputs, Waiting, outputs_of, prepare
 from fastbin._infer.report import RunReport
 from fastbin._infer.runners import Runner
@@ -21,7 +21,7 @@ from fastbin._options.infer import RunnerOptions
 from fastbin._options.values import Progress
 from fastbin._serving.on_demand import OnDemandFolder
 from fastbin._store.result_names import refuse_colliding, result_name
-from fastbin._store.result_record import ResultRecord, finished_inputs, read_result_record
+from fastbin._store.result_record import finished_inputs, read_result_record
 from fastbin._store.result_writer import ResultWriter
 from fastbin._store.second_inputs import write_second_inputs
 from fastbin._store.tensors import TensorFolder
@@ -42,10 +42,7 @@ def run_model(
     inputs = feeds.first.folder
     refuse_colliding(inputs.path, feeds.names)
     prepare(runner, feeds)
-    identity = runner.identity | {"list of constants": dict(options.constant or {})}
-    if feeds.geometry:
-        identity["list of geometry inputs"] = {feed.spec.name: feed.kind for feed in feeds.geometry}
-    record = ResultRecord(identity, runner.outputs, runtime={"name": str(runner), **runner.runtime})
+    record = record_of(runner, feeds)
     reads = [] if callable(runner.model) else [runner.model]
     fingerprints = feeds.fingerprints()
     overwrite = options.overwrite

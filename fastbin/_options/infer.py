@@ -66,7 +66,7 @@ def _check_command(key: str, value: Any) -> list[str]:
     return [str(word) if isinstance(word, int | float) else checks.path(key, word) for word in value]
 
 
-_MODEL = ValueKind(lambda key, value: value if callable(value) else checks.path(key, value))
+MODEL = ValueKind(lambda key, value: value if callable(value) else checks.path(key, value))
 _GEOMETRY = ValueKind(_check_geometry, type=_read_geometry, action="append", metavar="NAME=KIND")
 _CONSTANTS = ValueKind(_check_constants, type=_read_constant, action="append", metavar="NAME=VALUE")
 
@@ -98,22 +98,21 @@ class InferOptions(RunnerOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(RunnerOptions):
-    """What `run` feeds its tensors to."""
+class OnDemandOptions(RunnerOptions, JobOptions, WorkOptions):
+    """For a model whose tensors are made as it needs them."""
 
-    model: Model | None = option(
-        _MODEL, "run this .onnx or .om file, with no tensor files", "--om", "--onnx", dest="onnx", metavar="MODEL"
-    )
     pad_to_model: bool = option(SWITCH, "pad the tensors to the model's fixed height and width", default=False)
+    model_batch: int | None = option(COUNT, "the model's batch size, if several files are joined into a batch")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(OnDemandOptions):
+    model: Model | None = option(
+        MODEL, "run this .onnx or .om file, with no tensor files", "--om", "--onnx", dest="onnx", metavar="MODEL"
+    )
     command: Sequence[Any] | None = option(ValueKind(_check_command))
     max_disk: int | None = option(SIZE, "space for a command's tensors (default: 4G, or half of what is free)")
     same_model: bool = option(
         SWITCH, "keep the results although a file that the command names has changed", default=False
     )
     chunks_on_disk: bool = option(SWITCH, "keep a command's tensors in RESULTS, not in shared memory", default=False)
-    model_batch: int | None = option(COUNT, "the model's batch size, if several files are joined into a batch")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunOptions(ModelOptions, JobOptions, WorkOptions):
-    pass

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from fastbin._base.errors import RefusedError
+
 FILE_MODE, FOLDER_MODE = 0o644, 0o755  # Whatever the umask: ais_bench refuses group-writable entries.
 
 
@@ -29,6 +31,14 @@ def opened(folder: str | os.PathLike[str]) -> Iterator[int]:
 def existing_parent(path: Path) -> Path:
     path = Path(os.path.realpath(path))
     return next(place for place in (path, *path.parents) if os.path.lexists(place))
+
+
+def check_writable(folder: Path) -> None:
+    parent = existing_parent(folder)
+    if not parent.is_dir():
+        raise RefusedError(f"{parent} is not a folder", "remove it or choose another path")
+    if not os.access(parent, os.W_OK | os.X_OK):
+        raise RefusedError(f"{parent} is read-only for you", "make it writable or choose another folder")
 
 
 def is_stream(path: Path) -> bool:

@@ -1,0 +1,1 @@
+"""`evaluate`: running a model and scoring it in one pass, beside a baseline."""
