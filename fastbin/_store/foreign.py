@@ -107,7 +107,7 @@ class ForeignFolder(TensorFolder):
         if rest or not samples:
             raise UnreadableError(
                 f"{path} holds {size:,} bytes where a sample of {show_shape(sample)} has {sample_bytes:,}, which is "
-                f"no whole number of {self._dtype} tensors",
+                f"not a whole number of {self._dtype} tensors",
                 "check the size and the dtype that it was made with",
             )
         return samples, *sample
