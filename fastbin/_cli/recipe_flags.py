@@ -49,17 +49,19 @@ def names_a_recipe(args: argparse.Namespace) -> bool:
 
 def chosen_recipe(args: argparse.Namespace) -> fastbin.Recipe | None:
     if args.model_backend and args.model is None:
-        raise RefusedError("--model-backend goes with --model")
+        raise RefusedError("--model-backend works only with --model")
     if getattr(args, "function", None) is not None:
         return _function_recipe(args)
     if getattr(args, "function_takes", None) or getattr(args, "function_varies", False):
-        raise RefusedError("--function-takes and --function-varies go with --function")
+        raise RefusedError("--function-takes and --function-varies work only with --function")
     moments = {key: [n for word in words for n in word] for key in ("mean", "std") if (words := getattr(args, key))}
     if args.preset is not None:
         return fastbin.preset(args.preset, size=args.size, **moments)
     if args.size or moments:
         flag = next(iter(moments), "size")
-        raise RefusedError(f"--{flag} goes with --preset", "a recipe file, a model or a transform sets this itself")
+        raise RefusedError(
+            f"--{flag} works only with --preset", "a recipe file, a model or a transform sets this itself"
+        )
     if args.model is not None:
         return fastbin.from_model(args.model, backend=args.model_backend)
     if args.recipe is not None:

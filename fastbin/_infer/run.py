@@ -72,17 +72,20 @@ def _check_choices(options: RunOptions) -> None:
         )
     if not options.command:
         if options.same_model or options.chunks_on_disk:
-            raise RefusedError("--same-model and --chunks-on-disk go with a command", "leave them out")
+            raise RefusedError("--same-model and --chunks-on-disk work only with a command", "leave them out")
         return
     options.refuse_unused("a command")
     if options.constant:
-        raise RefusedError("--constant goes with --onnx", "a command fills its model's inputs itself")
+        raise RefusedError("--constant works only with --onnx or --om", "a command fills its model's inputs itself")
     if options.geometry_input:
         raise RefusedError(
-            "--geometry-input goes with --onnx or --om", "for another tool, write the input with convert --geometry-out"
+            "--geometry-input works only with --onnx or --om",
+            "for another tool, write the input with convert --geometry-out",
         )
     if options.pad_to_model:
-        raise RefusedError("--pad-to-model goes with --onnx or --om", "for a command, give the size as --pad-to WxH")
+        raise RefusedError(
+            "--pad-to-model works only with --onnx or --om", "for a command, give the size as --pad-to WxH"
+        )
 
 
 def recipe_of(model: Model | None) -> Recipe:

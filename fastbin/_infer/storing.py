@@ -127,7 +127,7 @@ def _refuse_too_large(runner: Runner, feeds: Feeds, pending: Sequence[int], fold
         each = runner.sample_bytes * (1 if isinstance(feeds.first.folder, OnDemandFolder) else max(feeds.first.slots))
         most = int(0.9 * room // each)
         raise RefusedError(
-            f"these outputs take {show_bytes(runner.sample_bytes)} a sample and {show_bytes(needed)} in all, "
+            f"these outputs need {show_bytes(runner.sample_bytes)} per sample and {show_bytes(needed)} in all, "
             f"but {folder} has room for {show_bytes(int(room))}",
             f"add --limit {most} or less, or name fewer --outputs"
             if most

@@ -44,4 +44,4 @@ class RegionOptions(Options):
         if self.boxes is None and (self.box_category is not None or self.box_score is not None):
             raise RefusedError("--box-category and --box-score choose among boxes", "add --boxes, or leave them out")
         if self.boxes in BOX_WORDS and self.box_score is not None:
-            raise RefusedError("annotated boxes have no score", "--box-score goes with --boxes FILE.json")
+            raise RefusedError("annotated boxes have no score", "--box-score works only with --boxes FILE.json")

@@ -82,7 +82,7 @@ class CompareOptions(ResultOptions):
     dtype_a: str | Sequence[str] | None = option(DTYPE, "the dtype of A's .bin files, if it has no record")
     dtype_b: str | Sequence[str] | None = option(DTYPE, "the dtype of B's .bin files, if it has no record")
     scale_a: float | Sequence[float] | None = option(_QUANTIZATION, "read A's integers as (value - ZERO) * SCALE")
-    scale_b: float | Sequence[float] | None = option(_QUANTIZATION, "B's, likewise")
+    scale_b: float | Sequence[float] | None = option(_QUANTIZATION, "read B's integers as (value - ZERO) * SCALE")
     label_offset: int | None = option(OFFSET, LABEL_OFFSET_HELP)
     worst: int = option(COUNT, "how many images to list per output (default: 5)", default=5)
     plot: PathLike | None = option(FILE, "plot the distribution over the images", metavar="PNG")

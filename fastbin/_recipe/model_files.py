@@ -90,7 +90,9 @@ def _table(path: Path) -> dict[str, Any]:
     try:
         table = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise RefusedError(f"{path}: not valid JSON ({error})", "fetch it again, or give the model's folder") from None
+        raise RefusedError(
+            f"{path}: not valid JSON ({error})", "download it again, or give the model's folder"
+        ) from None
     if not isinstance(table, dict):
-        raise RefusedError(f"{path}: not a JSON object", "fetch it again, or give the model's folder")
+        raise RefusedError(f"{path}: not a JSON object", "download it again, or give the model's folder")
     return table

@@ -94,7 +94,7 @@ class Recipe:
 def _check_quantisation(recipe: Recipe) -> None:
     if recipe.dtype not in ("int8", "uint8") or recipe.pixel_format or recipe.decoder == "mask":
         raise RefusedError(
-            "a scale quantises values, so it goes with dtype int8 or uint8, and no pixel format, AIPP or mask"
+            "a scale quantises values, so it works only with dtype int8 or uint8, and no pixel format, AIPP or mask"
         )
     if recipe.scale is None or not 1e-30 < checks.per_channel("scale", [recipe.scale])[0] < 1e30:
         raise RefusedError(f"scale is {recipe.scale or 'missing'}", "quantising needs one above 0")

@@ -162,7 +162,7 @@ def _parsed(path: Path) -> Any:
     try:
         table = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise RefusedError(f"{path}: not valid JSON ({error})", "fetch or save the file again") from None
+        raise RefusedError(f"{path}: not valid JSON ({error})", "download or save the file again") from None
     if not isinstance(table, dict):
         raise RefusedError(f"{path} has no images, categories and annotations", _FORMS)
     return table

@@ -144,7 +144,7 @@ def read_mask(path: Path) -> np.ndarray:
         with Image.open(path) as image:
             ids = np.asarray(image)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise FastbinError(f"{path} cannot be read ({error})", "fetch it again") from None
+        raise FastbinError(f"{path} cannot be read ({error})", "download it again") from None
     if ids.ndim == 3 and (ids.shape[2] == 2 or (ids[..., 1:3] == ids[..., :1]).all()):  # Grey, saved as colour.
         ids = ids[..., 0]
     if ids.ndim != 2 or ids.dtype.kind == "f":

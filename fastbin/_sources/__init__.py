@@ -58,8 +58,10 @@ def _check_options(source: Source) -> None:
     for key, kinds in {"image_column": _TABLES, "label_column": (*_TABLES, "cifar100")}.items():
         if key in source.options and source.kind not in kinds and "labels" not in source.options:
             flag = key.replace("_", "-")
-            raise RefusedError(f"{source.path} has no columns", f"--{flag} goes with a list, Parquet or --labels FILE")
+            raise RefusedError(
+                f"{source.path} has no columns", f"--{flag} works only with a list, Parquet or --labels FILE"
+            )
     has_splits = source.kind in ("parquet", *_CIFAR) or (source.kind == "annotations" and dataset_form(source.path))
     if "split" in source.options and not has_splits:
-        cause = "--split goes with Parquet, CIFAR, YOLO and VOC datasets"
+        cause = "--split works only with Parquet, CIFAR, YOLO and VOC datasets"
         raise RefusedError(cause, f"give the split's own folder in {source.path}")

@@ -143,7 +143,7 @@ def _images(path: str) -> list[_Image]:
         try:
             table = json.loads(text, object_hook=_kept)
         except (ValueError, RecursionError) as error:
-            raise RefusedError(f"{path}: not valid JSON ({error})", "fetch or save the file again") from None
+            raise RefusedError(f"{path}: not valid JSON ({error})", "download or save the file again") from None
         images = table.get("images") if isinstance(table, dict) else None
     if not isinstance(images, list) or not images:
         raise RefusedError(f'{path} has no "images"', "give a COCO annotation file")

@@ -54,7 +54,7 @@ def read_box_file(path: str, with_boxes: bool = True) -> BoxFile:
     try:
         table = json.loads(text, object_hook=_compact)
     except (ValueError, RecursionError) as error:
-        raise RefusedError(f"{path}: not valid JSON ({error})", "fetch or save the file again") from None
+        raise RefusedError(f"{path}: not valid JSON ({error})", "download or save the file again") from None
     return _box_file(path, table, with_boxes)
 
 

@@ -41,7 +41,7 @@ _SETS = {
 }
 _IMAGE_BYTES = 3 * 32 * 32
 _MAX_BATCH_BYTES = 256 << 20  # The largest official one has 155 MB.
-_AGAIN = "fetch the file again"
+_AGAIN = "download the file again"
 
 
 def locate(path: str, split: str, kind: str = "cifar10") -> str | None:
@@ -91,7 +91,7 @@ def cifar(source: Source) -> Reader:
         raise RefusedError(f"{place}: cannot be read as {dataset.title} ({cause})", _AGAIN) from None
     for name in wanted:
         if name not in batches:
-            raise RefusedError(f"{place} lacks {name}", f"unpack or fetch the whole of {dataset.title}")
+            raise RefusedError(f"{place} lacks {name}", f"unpack or download all of {dataset.title}")
     parts = [batches[name][0] for name in wanted]
     pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
     numbers = [label for name in wanted for label in batches[name][1]]

@@ -36,5 +36,5 @@ def download_cifar10(path: str, url: str | None, progress: Callable[[int, int], 
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise RefusedError(
             f"CIFAR-10 is not in {path}, and downloading {url} failed ({error})",
-            f"Fetch {URL} on another machine and put it at {target}",
+            f"Download {URL} on another machine and put it at {target}",
         ) from None

@@ -21,7 +21,7 @@ from fastbin._sources.finding import encodable
 from fastbin._sources.places import SIGNATURE_BYTES
 from fastbin._sources.reader import Reader
 
-AGAIN = "fetch or pack the archive again"
+AGAIN = "download or pack the archive again"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 1
 _UTF8_NAME = 1 << 11

@@ -97,5 +97,5 @@ def _check_numbers(source: Source, files: dict[str, _File]) -> None:
         missing = next(number for number in range(start, start + count) if number not in numbers)
         raise RefusedError(
             f"{source.path} lacks file {missing} of the numbered set that {first} belongs to",
-            "fetch it. To take only the files that are there, add --include '*', or give one file as the source",
+            "download it. To use only the files that are there, add --include '*', or give one file as the source",
         )

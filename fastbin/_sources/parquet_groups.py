@@ -14,7 +14,7 @@ from fastbin._base.text import show_bytes
 from fastbin._system.machine import usable_memory
 from fastbin._system.memory import memory_budget
 
-AGAIN = "fetch the file again"
+AGAIN = "download the file again"
 _CACHED_BYTES = 128 << 20
 _CACHED_FOOTERS = 4
 

@@ -55,7 +55,7 @@ class Source:
         source = cls(_kind_of(path), path, folder, options)
         if images is not None and not source.is_listed:
             raise RefusedError(
-                f"{path} holds its images itself", "--images goes with a list file or an annotation file"
+                f"{path} holds its images itself", "--images works only with a list file or an annotation file"
             )
         return source
 

@@ -78,7 +78,7 @@ def _parsed(file: str) -> VocImage:
     try:
         root = ElementTree.fromstring(read_text(file, MAX_LIST_BYTES).strip())
     except (ElementTree.ParseError, ValueError) as error:
-        raise RefusedError(f"{file}: not valid XML ({error})", "fetch or save the file again") from None
+        raise RefusedError(f"{file}: not valid XML ({error})", "download or save the file again") from None
     if root.tag != "annotation":
         raise RefusedError(f"{file} is not in VOC's format, as it has no <annotation>", "move it out of the folder")
 

@@ -44,7 +44,7 @@ class Packing:
                     f"end it before the dot, and give --format {self.names[-3:].lower()}",
                 )
         if self.batch_axis and self.format != "npy":
-            raise RefusedError("only a .npy file has a shape, so --batch-axis goes with --format npy")
+            raise RefusedError("only a .npy file has a shape, so --batch-axis works only with --format npy")
         if self.batch_size is not None:
             checks.count("batch_size", self.batch_size)
             if self.batch_size > MAX_BATCH:

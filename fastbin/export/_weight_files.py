@@ -84,7 +84,7 @@ def _read_safetensors(path: Path) -> object:
         return safetensors.torch.load_file(path)
     except (safetensors.SafetensorError, OSError) as error:
         raise RefusedError(
-            f"{path} cannot be read as safetensors ({error_text(error)})", "Fetch or save it again"
+            f"{path} cannot be read as safetensors ({error_text(error)})", "Download or save it again"
         ) from error
 
 

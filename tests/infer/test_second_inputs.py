@@ -235,7 +235,7 @@ def test_a_model_of_bytes_is_not_given_quantised_ones(run):
         ("run in out --onnx m.onnx", "m.onnx holds no recipe"),
         ("run in out --om m.om", "add --model with the .onnx file"),
         ("run in out -- true", "no recipe is given"),
-        ("run in out --onnx m.onnx --size 8", "--size goes with --preset"),
+        ("run in out --onnx m.onnx --size 8", "--size works only with --preset"),
         ("convert in out --model absent.onnx", "absent.onnx is not a file"),
         ("convert in out --model bad.onnx", "bad.onnx cannot be read"),
     ],

@@ -252,7 +252,7 @@ def test_a_missing_or_broken_folder_is_refused(cli):
     assert "does not exist" in cli("presets --model ./absent").err
     (model("net") / "config.json").write_text("{")
     assert "net/config.json: not valid JSON" in cli("presets --model net").err
-    assert "goes with --model" in cli("presets imagenet --model-backend pil").err
+    assert "works only with --model" in cli("presets imagenet --model-backend pil").err
 
 
 def test_a_name_is_looked_up_on_the_hub(cli, monkeypatch):

@@ -122,7 +122,7 @@ def test_a_preset_takes_a_width_a_height_and_moments(cli):
         assert fastbin.load_recipe("r.toml")(image).tobytes() == theirs(image).numpy().tobytes()
     assert fastbin.preset("imagenet", size=(112, 112)) == fastbin.preset("imagenet", size=112)
     assert "in pixel values" in cli("presets mmdet --mean 0.485,0.456,0.406").err
-    assert "goes with --preset" in cli("convert . out --recipe r.toml --std 2").err
+    assert "works only with --preset" in cli("convert . out --recipe r.toml --std 2").err
 
 
 @pytest.mark.parametrize("name", ["retinamask", "mlperf", "reid", "yolo", "dbnet", "centernet", "superpoint", "srcnn"])

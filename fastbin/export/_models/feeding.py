@@ -37,7 +37,7 @@ def feeding_of(network: Network, inputs: Sequence[Input], recipe: Recipe | None,
         return Feeding((*command, *rest), mask)
     largest = _largest_size(recipe)
     if image.open_sides and not (mask and largest):
-        note = "Its preprocessing gives each image its own size, so the sides stay open, also for ATC"
+        note = "Its preprocessing gives each image its own size, so the height and width are dynamic, also for ATC"
         return Feeding((*command, "--format", "npy", *rest[len(batch) :]), mask, notes=(note,))
     size = largest if image.open_sides else fixed_sides(recipe.layout, image.shape)
     if size is None:
