@@ -21,7 +21,8 @@ _CALIBRATION_IMAGES = 32
 _TRAINING_IMAGES = 1600
 _SIDE = 32
 _CHANNELS = (3, 32, 64, 192)
-_RIDGE = 1e-5
+_RIDGE = 1e-4
+_WIDE_CHANNEL = 8
 
 
 def example_files() -> Iterator[tuple[str, bytes]]:
@@ -64,11 +65,14 @@ def _trained(random: np.random.Generator) -> onnx.ModelProto:
         given = [last, f"{conv}.weight", f"{conv}.bias"]
         nodes.append(helper.make_node("Conv", given, [conv], conv, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4))
         nodes.append(helper.make_node("Relu", [conv], [last := f"relu{number}"], last))
+    # One channel gets a far wider range than the rest, as in MobileNet. Floats do not mind, and 8 bits do.
+    weights["conv2.weight"][0] = np.abs(weights["conv2.weight"][0]) * _WIDE_CHANNEL
+    weights["conv3.weight"][:, 0] = 0
     nodes.append(helper.make_node("GlobalAveragePool", [last], ["pool"], "pool"))
     nodes.append(helper.make_node("Flatten", ["pool"], ["features"], "features"))
 
     labels = np.arange(_TRAINING_IMAGES) % len(CLASSES)
-    tensors = np.stack([recipe(_photograph(label, random)) for label in labels])
+    tensors = np.stack([recipe(_photograph(label, random)) for label in labels.tolist()])
     session = onnxruntime.InferenceSession(_model(nodes, weights, "features", _CHANNELS[-1]).SerializeToString())
     features = session.run(None, {"image": tensors})[0].astype(np.float64)
     mean = features.mean(axis=0)

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import cv2
 import numpy as np
@@ -22,10 +22,12 @@ from fastbin._loading.function import function_input
 from fastbin._loading.loaders import recorded_size
 from fastbin._loading.stream import batches
 from fastbin._options.convert import WriteOptions
+from fastbin._options.stream import StreamOptions
 from fastbin._recipe.recipe import Recipe, function_of, is_tiled, pipeline_of, spec_of, tensor_bytes
 from fastbin._sources import Reader
-from fastbin._sources.choosing import _part as part_of
+from fastbin._sources.choosing import part_of
 from fastbin._sources.reader import Encoded
+from fastbin._sources.regions import RegionReader
 from fastbin._store.naming import Packing
 from fastbin._system.disks import takes_direct_writes
 from fastbin._system.flushing import Flush
@@ -45,7 +47,7 @@ class Contestants:
         self.samples, self.recipe = fitted(self.images, recipe, None)
         self._workers = workers
         self._scratch = scratch
-        owners = getattr(self.samples, "places", None) if is_tiled(recipe) else np.arange(count)
+        owners = self.samples.places if isinstance(self.samples, RegionReader) else np.arange(count)
         self._firsts = np.searchsorted(owners, np.arange(count + 1)).tolist()
         fixed = None if is_tiled(recipe) else tensor_bytes(self.recipe)
         self._batch = max(min(_BATCH_BYTES // (fixed or _BATCH_BYTES), _BATCH_IMAGES, count // (4 * workers)), 1)
@@ -67,14 +69,17 @@ class Contestants:
             try:
                 size = recorded_size(self.samples, self.recipe, index)
             except ImageError as error:
-                cause = f"{self.samples.describe(index)}: {error.cause}"
-                raise FastbinError(cause, "fix it, or choose other images with --include") from None
+                self._refuse(index, error.cause)
             if function_of(self.recipe):
                 return (spec_of(self.recipe).nbytes(size),) * 2
             whole = spec_of(self.recipe).nbytes(self.samples.sample(index, size).geometry(self.recipe.steps).size)
             return whole if is_tiled(self.recipe) else pipeline_of(self.recipe).stored_bytes(*size), whole
 
         return [list(map(sizes, range(*span))) for span in itertools.pairwise(self._firsts)]
+
+    def _refuse(self, index: int, cause: str) -> NoReturn:
+        fix = "fix it, or choose other images with --include"
+        raise FastbinError(f"{self.samples.describe(index)}: {cause}", fix) from None
 
     def _timed(self, name: str, work: Callable[[Path], object]) -> float:
         """Until the files in a new folder are durable. The last rival's stay, to be compared."""
@@ -97,8 +102,9 @@ class Contestants:
         return self._timed("fastbin", convert)
 
     def fastbin_in_memory(self) -> float:
+        options = StreamOptions(batch_size=self._batch, workers=self._workers)
         began = time.perf_counter()
-        for _ in batches(self.samples, self.recipe, self._batch, self._workers):
+        for _ in batches(self.samples, self.recipe, options, self._refuse):
             pass
         return time.perf_counter() - began
 
@@ -163,8 +169,12 @@ class Contestants:
                 for number, tensor in enumerate(self._rival_tensors(image), self._firsts[image]):
                     tensor.tofile(self._scratch / "dataloader" / f"{number}.bin")
 
+        def write_all(folder: Path) -> None:
+            epoch()
+            Flush([folder]).wait()
+
         epoch = self._epoch("disk", write)
-        return self._timed("dataloader", lambda folder: (epoch(), Flush([folder]).wait()))
+        return self._timed("dataloader", write_all)
 
     def dataloader_in_memory(self) -> float:
         import torch

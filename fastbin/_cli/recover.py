@@ -47,12 +47,15 @@ def define_recover(parser: Parser) -> None:
 
 
 def _recover(args: argparse.Namespace) -> int:
+    from fastbin._sources.places import IMAGE_SUFFIXES
+    from fastbin._store.foreign import RAW_SUFFIXES
+
     if args.boxes:
         raise RefusedError(
             "recover pairs each old file with a whole image, so it takes no --boxes",
             "save the boxes as images, or compare a recipe's files with `fastbin verify --against`",
         )
-    if args.output and (args.output.is_dir() or args.output.suffix.lower() in (".bin", ".npy", ".png")):
+    if args.output and (args.output.is_dir() or args.output.suffix.lower() in (*RAW_SUFFIXES, *IMAGE_SUFFIXES)):
         raise RefusedError(f"{args.output} is not a valid name for a recipe file", "give one such as -o recipe.toml")
     with tuned_process(), ProgressBar("pairs", args.quiet) as progress:
         from fastbin._recover.forms import Hints

@@ -91,6 +91,8 @@ def claim(job: Job, manifest: Manifest, state: FolderState, overwrite: bool, cut
         raise RefusedError(f"a different job is writing to {job.output}", "wait for it, or choose another folder")
     elif not others:
         removed = _clear(job, manifest, earlier, overwrite)
+        if removed:  # Another tool's results may still be those of the removed tensors.
+            manifest = replace(manifest, notes=manifest.notes | {"overwritten": True})
     describe(job, manifest, earlier, state.current.held)
     if job.label_folder:
         make_folder(job.label_folder)
@@ -135,7 +137,8 @@ def described(job: Job, manifest: Manifest, held: np.ndarray) -> Manifest:
         names = [names[index] for index in job.packing.images(np.arange(len(counts)), counts).tolist()]
     sides = side_notes.renewed(manifest, job.folder, job.output, job.sidecars)
     classes = {"classes": len(job.reader.classes)} if job.reader.classes else {}
-    return replace(manifest, notes=listing_notes(names, job.packing) | classes | {"side_files": sides})
+    kept = {"overwritten": True} if manifest.notes.get("overwritten") else {}
+    return replace(manifest, notes=listing_notes(names, job.packing) | classes | kept | {"side_files": sides})
 
 
 def split_by_owner(inventory: Inventory, recorded: list[str]) -> tuple[list[str], list[str]]:

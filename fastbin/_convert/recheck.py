@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -72,6 +73,7 @@ def says_nothing_new(job: Job, sidecar: Sidecar) -> bool:
         return False
     ours, theirs = content.splitlines(), sidecar.path.read_bytes().splitlines()
     if sidecar.kind == "info":  # Its lines are numbered among the files that were there.
-        ours, theirs = ([line.partition(b" ")[2] for line in lines] for lines in (ours, theirs))
+        ours, theirs = ([re.sub(rb"^[0-9]+ ", b"", line) for line in lines] for lines in (ours, theirs))
     # Bare labels mean something only by their place. The last batch may have been cut by a limit.
-    return content.startswith(b"\n".join(theirs)) or (sidecar.kind != "batch_labels" and set(theirs) <= set(ours))
+    is_start = b"\n".join(ours).startswith(b"\n".join(theirs))
+    return is_start or (sidecar.kind != "batch_labels" and set(theirs) <= set(ours))

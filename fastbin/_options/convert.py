@@ -46,7 +46,7 @@ def _check_scheduler(key: str, value: Any) -> str:
 
 
 _WORKERS = ValueKind(checks.count, type=_read_workers, metavar="N")
-_SHARD = ValueKind(_check_shard, type=_read_shard, metavar="I/N")
+SHARD = ValueKind(_check_shard, type=_read_shard, metavar="I/N")
 _SCHEDULER = ValueKind(_check_scheduler, metavar="ADDRESS")
 
 
@@ -65,7 +65,7 @@ class WorkOptions(Options):
 class WriteOptions(WorkOptions):
     """For those that store them."""
 
-    shard: tuple[int, int] | None = option(_SHARD, "only shard I of N, counted from 0")
+    shard: tuple[int, int] | None = option(SHARD, "only shard I of N, counted from 0")
     scheduler: str | None = option(_SCHEDULER, "run on this Dask cluster")
     writer: str = option(TEXT, "auto (the default), direct, mmap or write; all give the same bytes", default="auto")
     overwrite: bool = option(

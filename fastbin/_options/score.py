@@ -62,6 +62,7 @@ class ResultOptions(Options):
     output: int | None = option(INTEGER, "which of the model's outputs, as numbered in the file names")
     partial: bool = option(SWITCH, "skip the inputs and listed names that have no result", default=False)
     allow_zeros: bool = option(SWITCH, "accept another program's scores or features that are all zero", default=False)
+    same_inputs: bool = option(SWITCH, "accept results whose tensors were converted again since", default=False)
     workers: int | None = option(COUNT, "threads (default: the CPUs, up to 8)", "-j", "--workers")
     overwrite: bool = option(SWITCH, "replace output files that fastbin did not write", default=False)
     progress: Progress | None = option(CALLBACK)

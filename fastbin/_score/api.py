@@ -16,8 +16,10 @@ from fastbin._score.compare import Comparison
 from fastbin._score.inputs import inputs_of
 from fastbin._score.metrics import MetricTable, metric_named
 from fastbin._score.opening import open_predictions
+from fastbin._score.other_readings import require_one_reading
 from fastbin._score.output_pairs import with_same_batches
 from fastbin._score.provenance import origin_of, require_one_model
+from fastbin._sources.membership import refuse_picture_in
 from fastbin._store.results import ResultFolder
 from fastbin._system.guard import OutputFile
 
@@ -37,7 +39,10 @@ def score(metric: str, results: PathLike | Sequence[PathLike], **keywords: Any) 
     opened = [open_predictions(path, inputs, labels, options, kind) for path, inputs, labels in paths]
     for other in opened[1:]:
         require_one_model(opened[0], other)
-    return {"metric": metric, **chosen.measure(*opened), **origin_of(opened[0])}
+    table = chosen.measure(*opened)
+    if kind.reads_vectors and "output" in table:
+        require_one_reading(chosen, opened, table["output"], table[kind.keys[0]])
+    return {"metric": metric, **table, **origin_of(opened[0])}
 
 
 @KeywordsOf(CompareOptions)
@@ -55,6 +60,8 @@ def compare(a: PathLike, b: PathLike, options: CompareOptions) -> MetricTable:
     from fastbin._score.plot import plot
 
     picture = OutputFile(Path(options.plot), "plot")
+    records = (each.inputs.record for each in (comparison.a, comparison.b))
+    refuse_picture_in((record.manifest.source for record in records if record), picture.path)
     picture.check(options.overwrite, chain(comparison.a.input_files(), comparison.b.input_files()))
     report = comparison.measure()
     picture.write(plot(report, comparison.tables))

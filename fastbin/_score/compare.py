@@ -8,6 +8,8 @@ from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._options.score import CompareOptions
 from fastbin._score.class_labels import class_labels, is_vector, label_offset_for, scores_output
 from fastbin._score.metrics import MetricTable
+from fastbin._score.metrics.top_k import TopK
+from fastbin._score.other_readings import require_one_reading
 from fastbin._score.output_pairs import OutputPair, paired_outputs
 from fastbin._score.predictions import Predictions
 from fastbin._score.provenance import origin_of, recipe_differences, tensors_of
@@ -122,7 +124,11 @@ class Comparison:
             for index in np.flatnonzero((a == labels) != (b == labels)).tolist()
         ]
         shares = {"top1_a": float(np.mean(a == labels)), "top1_b": float(np.mean(b == labels))}
-        return {"output": self.pairs[place].a.number, **shares, "flipped": flipped}
+        pair = self.pairs[place]
+        for output, share in zip((pair.a, pair.b), shares.values(), strict=True):
+            if not output.batch_axis:  # Else the other side has shown it.
+                require_one_reading(TopK(label_offset=offset), [output.results], output.number, share)
+        return {"output": pair.a.number, **shares, "flipped": flipped}
 
     def _scores_place(self, labels: np.ndarray) -> int:
         numbers = [pair.a.number for pair in self.pairs]

@@ -128,6 +128,12 @@ class ModelOutput:
         return None if self.raw or not self._usual_row[1] else self._usual_row[0]
 
     @property
+    def batch_axis_unknown(self) -> bool:
+        """Whether a file holds several images, and neither a record, a flag nor its shape shows on which axis."""
+        slots = self.usual.slots
+        return slots > 1 and self.batch_axis is None and (self.shape is None or slots in self.shape)
+
+    @property
     def width(self) -> int:
         """The values per image, for an output that has the same size for all."""
         if not (width := math.prod(self._usual_row[0])):

@@ -67,7 +67,7 @@ def require_current(results: Predictions, any_recipe: bool) -> None:
     if not isinstance(record, RecordedFolder) or record is own:
         return
     if not own:
-        if not record.holds_results:
+        if not record.holds_results and not results.options.same_inputs:
             _require_newer(results, record)
         return
     again = f"run the model on {record.path} again, or leave out --inputs"
@@ -111,7 +111,19 @@ def _differing(then: History, old: Sequence[int], now: History, new: Sequence[in
 
 
 def _require_newer(results: Predictions, record: RecordedFolder) -> None:
-    """Another tool's results have only their times. Those from before the folder count as of its first tensors."""
+    """Another tool's results have only the files' times to show that they are of the present tensors."""
+    folder = results.folder
+    written = {batch.name: folder.written(results.stems[batch.name], folder.outputs[0]) for batch in results.batches}
+    fix = "run the model again, or add --same-inputs if it ran on tensors with the same content"
+    if stale := _converted_since(record, written):
+        result = folder.file(results.stems[stale[0]], folder.outputs[0])
+        raise RefusedError(
+            f"{record.path / stale[0]} was converted anew after {result} was written ({len(stale):,} such file(s))", fix
+        )
+
+
+def _converted_since(record: RecordedFolder, written: dict[str, int]) -> list[str]:
+    """The tensors that changed after those times. Results from before the folder count as of its first tensors."""
     history = record.history
     try:
         began = (record.path / HIDDEN / "lock").stat().st_mtime_ns
@@ -119,23 +131,15 @@ def _require_newer(results: Predictions, record: RecordedFolder) -> None:
         began = None
     now = history.latest()
     mtimes = history.files["mtimes"].tolist()
-    older = {}
-    for batch in results.batches:
-        written = results.folder.written(results.stems[batch.name], results.folder.outputs[0])
-        written += 2 * _SECOND * (written % _SECOND == 0)  # An archive or a card rounds times down.
-        if written < mtimes[now[batch.name]]:
-            older[batch.name] = written
+    # An archive or a card rounds times down.
+    written = {name: time + 2 * _SECOND * (time % _SECOND == 0) for name, time in written.items()}
+    older = {name: time for name, time in written.items() if time < mtimes[now[name]]}
     # A tensor that was only made again is still the one that the model saw.
     seen = {name: at for at, name in enumerate(history.names) if name in older and mtimes[at] <= older[name]}
-    early = {name for name, written in older.items() if began is None or written < began}
-    seen |= {name: at for at, name in reversed(list(enumerate(history.names))) if name in early and name not in seen}
+    if not record.manifest.notes.get("overwritten"):
+        early = {name for name, time in older.items() if began is None or time < began} - seen.keys()
+        seen |= {name: at for at, name in reversed(list(enumerate(history.names))) if name in early}
     odd = _differing(history, list(seen.values()), history, [now[name] for name in seen], True)
     stale = [name for name, differs in zip(seen, odd, strict=True) if differs]
     # A mount has no digests, and its times are those of the mounting.
-    stale += [name for name in older if name not in seen and history.files["row_bytes"][now[name]]]
-    if stale:
-        result = results.folder.file(results.stems[stale[0]], results.folder.outputs[0])
-        raise RefusedError(
-            f"{record.path / stale[0]} was converted again after {result} was written ({len(stale):,} such file(s))",
-            "run the model again or, if the tensors are the same as before, update the results' file times with touch",
-        )
+    return stale + [name for name in older if name not in seen and history.files["row_bytes"][now[name]]]

@@ -22,11 +22,12 @@ _LARGEST = {2: (-14, 16), 4: (-40, 40), 8: (-40, 40)}
 
 
 def possible_dtypes(
-    pieces: Iterable[bytes], candidates: Sequence[str] = DTYPES, fitting: Container[str] = DTYPES
+    pieces: Iterable[bytes], candidates: Sequence[str] = DTYPES, fitting: Container[str] = DTYPES, strict: bool = False
 ) -> list[str]:
     """The candidates that the pieces do not rule out. Of two that read the same numbers, only one is given.
 
     Those that are not `fitting` are dropped, unless the bytes allow nothing else: then the results are what is wrong.
+    Unless `strict`, values that look like plain float32 need less of a margin, as that is what the tools write.
     """
     width = max(np.dtype(each).itemsize for each in candidates)
     content = b"".join(dict.fromkeys(piece[: len(piece) // width * width] for piece in pieces))
@@ -50,10 +51,40 @@ def possible_dtypes(
         left += [dtype for dtype in candidates if dtype.endswith("int8")]
     left = [dtype for dtype in left if dtype in fitting] or left
     rival = min((bits[dtype] for dtype in left if dtype != "float32"), default=math.inf)
-    # The tools write float32 unless they are told otherwise, so a few values need less of a margin.
-    if "float32" in left and bits["float32"] + len(words) // 2 <= rival and not (rounded and "float64" in left):
+    leads = "float32" in left and bits["float32"] + len(words) // 2 <= rival and not (rounded and "float64" in left)
+    if leads and not strict and _are_plain(words, len(content) // 4):
         return ["float32"]
     return [each for each in left if not (f"u{each}" in left and words.view(each).min() >= 0)]
+
+
+def _are_plain(words: np.ndarray, count: int) -> bool:
+    """Whether they have usual sizes as float32, and their last bytes are noise and not further values.
+
+    `words` are the distinct ones among `count` float32 values.
+    """
+    values = words.view(np.float32)
+    values = values[values != 0]
+    if not _are_usual(values, 2.0**-20, 2.0**14):
+        return False
+    unrounded = values[values.view(np.uint16)[::2] != 0]
+    if 2 * len(unrounded) < len(values):  # Among zeros, a few float16 values may all lie in the upper halves.
+        return len(values) >= _ENOUGH or 4 * len(values) > count or _has_short_decimal(values)
+    if _has_short_decimal(unrounded):
+        return True
+    octets = unrounded.view(np.uint8)
+    clustered = any(np.ptp(each) < 64 for each in (octets, octets ^ 128))
+    return not clustered and not _are_usual(unrounded.view(np.float16)[::2], 2.0**-6, 2.0**6)
+
+
+def _has_short_decimal(values: np.ndarray) -> bool:
+    """A number such as 0.9 was set by hand, and does not come about by chance."""
+    return any(np.float32(f"{value:.3g}") == value > 1e-30 for value in abs(values))
+
+
+def _are_usual(values: np.ndarray, low: float, high: float) -> bool:
+    """Whether they are all probabilities, or all of a size between those."""
+    with np.errstate(invalid="ignore"):
+        return bool(((values >= 0) & (values <= 1)).all() or ((abs(values) >= low) & (abs(values) < high)).all())
 
 
 def _may_be_round_doubles(words: np.ndarray) -> bool:

@@ -1,9 +1,12 @@
 """How ais_bench, msame, `infer` and users' commands name their results. No other file knows that."""
 
+import contextlib
 import filecmp
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from fastbin._base.errors import RefusedError
@@ -78,6 +81,14 @@ def find_results(path: Path) -> tuple[Path, ResultNames, str]:
             if other != name:
                 _check_twins(place / other, place / name)
     return place, by_stem, mark
+
+
+def latest_start(folder: Path) -> int:
+    """In nanoseconds, going by the name of ais_bench's dated folder. That is in local time, of an unknown zone."""
+    for name in reversed(folder.absolute().parts[-2:]):
+        with contextlib.suppress(ValueError):
+            return int(datetime.strptime(f"{name} -1200", "%Y_%m_%d-%H_%M_%S %z").timestamp()) * 10**9
+    return sys.maxsize
 
 
 def _check_twins(first: Path, second: Path) -> None:

@@ -41,6 +41,7 @@ class ResultFolder:
             self.names = self._recorded_names(self.record)
         if not self.names:
             raise result_names.no_results(path)
+        self._dated = result_names.latest_start(self.path)
         self.outputs = sorted({output for outputs in self.names.values() for output in outputs})
         #: The record of the tensors that gave these results, if one lies with them.
         self.inputs = find_record(path) or (None if self.path == path else find_record(self.path))
@@ -86,8 +87,8 @@ class ResultFolder:
         return read_second_inputs(self.path)
 
     def written(self, stem: str, output: int) -> int:
-        """When, in nanoseconds."""
-        return self.file(stem, output).stat().st_mtime_ns
+        """When at the latest, in nanoseconds. A copy has a new time, but keeps the name of its dated folder."""
+        return min(self.file(stem, output).stat().st_mtime_ns, self._dated)
 
     def is_verified(self, stem: str, output: int) -> bool:
         """Whether it went from the model to its digest in memory. A command may have left its file damaged."""
@@ -110,7 +111,7 @@ class ResultFolder:
         recorded = self.record.outputs if self.record else []
         return recorded[output] if output < len(recorded) else self._stated.get(output)
 
-    def readings(self, output: int, fits: Callable[[str], bool] = bool) -> list[str]:
+    def readings(self, output: int, fits: Callable[[str], bool] = bool, strict: bool = False) -> list[str]:
         """The dtypes that an output's raw files may hold, going by their bytes and by which of them `fits`."""
         stems = [stem for stem, outputs in self.names.items() if output in outputs]
         stems = sorted(stems)[:: max(1, len(stems) // PROBED_FILES)][:PROBED_FILES]
@@ -118,7 +119,7 @@ class ResultFolder:
         # By most files, so that one that is cut is blamed and does not decide.
         whole = [each for each in DTYPES if 2 * sum(size % np.dtype(each).itemsize > 0 for size in sizes) <= len(sizes)]
         pieces = (self._probe(stem, output, size) for stem, size in zip(stems, sizes, strict=True))
-        return possible_dtypes(pieces, whole, list(filter(fits, whole)))
+        return possible_dtypes(pieces, whole, list(filter(fits, whole)), strict)
 
     def _probe(self, stem: str, output: int, size: int) -> bytes:
         """Pieces from all over the file, as its start may be padding, or one plane that says little."""

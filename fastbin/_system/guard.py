@@ -40,11 +40,25 @@ class OutputFile:
                 raise RefusedError(
                     f"{self.path} is an input of this call, and would be lost", "give the output another name"
                 )
+            if (folder := self._dataset_among(read)) and not self.is_own():
+                raise RefusedError(
+                    f"{self.path} belongs to the dataset in {folder}, and would be lost", "give the output another name"
+                )
             if not overwrite and not self.is_own():
                 raise RefusedError(
                     f"{self.path} already exists, and fastbin did not write it as this kind of file",
                     "give another name, delete it, or add --overwrite to replace it",
                 )
+
+    def _dataset_among(self, inputs: Iterable[PathLike | None]) -> PathLike | None:
+        """The input folder that holds it, if it is an image or an XML annotation."""
+        import mimetypes
+
+        kind = mimetypes.guess_type(self.path.name)[0] or ""
+        if not kind.startswith("image/") and not kind.endswith("/xml"):
+            return None
+        places = {*self.path.resolve().parents, *(self.path.parent.resolve() / self.path.name).parents}
+        return next((each for each in inputs if each and os.path.isdir(each) and Path(each).resolve() in places), None)
 
     def is_own(self) -> bool:
         path = self.path.resolve()

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import given
 
 import fastbin
 from fastbin._bench import contestants, rival

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import fastbin
+from fastbin._recipe.presets import PRESETS
 from tests.support import ENVIRONMENT, finish, images, save, start, tensors
 
 BIT = fastbin.preset("bit", size=16)
@@ -170,7 +171,7 @@ def test_a_loop_of_links_is_refused(cli, tree, target):
 
 
 def test_a_printed_preset_is_a_recipe_file(cli, tree):
-    assert len(cli("presets").out.splitlines()) == 18
+    assert [line.split()[0] for line in cli("presets").out.splitlines()] == list(PRESETS)
     Path("mine.toml").write_text(cli("presets bit --size 16").out, "utf-16", newline="\r\n")
     assert cli("convert in out --recipe mine.toml --names index").code == 0
     assert tensors("out")["2.bin"] == BIT(tree[2]).tobytes()

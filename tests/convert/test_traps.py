@@ -4,7 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from fastbin._convert import space
 from tests.support import images, save
@@ -63,6 +65,33 @@ def test_a_line_break_in_a_name_cannot_go_into_a_side_file(cli, name):
     save(f"in/{name}")
     result = cli(CONVERT, "--list-file list")
     assert result.code == 2 and "contains a line break" in result.err and "\r" not in result.err
+
+
+@pytest.mark.parametrize("label", ["a\nb", "a\rb", "a\u2028b"])
+def test_a_line_break_in_a_label_cannot_go_into_a_label_file(cli, label):
+    parquet.write_table(pyarrow.table({"image": [save("a.jpg").read_bytes()], "label": [label]}), "in")
+    result = cli(CONVERT, "--label-file labels")
+    assert result.code == 2 and "holds a line break" in result.err and not Path("labels").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "classes", "wanted"),
+    [(["1/a.jpg", "10/b.jpg"], range(11), "1 10"), (["cat/a.jpg", "docs/x.txt", "dog/b.jpg"], ["cat", "dog"], "0 1")],
+)
+def test_labels_in_doubt_go_into_no_label_file(cli, files, classes, wanted):
+    for name in files:
+        save(f"in/{name}")
+    result = cli(CONVERT, "--label-file labels")
+    assert result.code == 2 and "--classes" in result.err and not Path("labels").exists()
+    Path("classes").write_text("\n".join(map(str, classes)))
+    assert cli(CONVERT, "--label-file labels --labels-only --classes classes").code == 0
+    assert Path("labels").read_text().split() == wanted.split()
+
+
+def test_an_info_file_without_its_mark_is_known_by_its_lines(cli, paths):
+    assert cli(CONVERT, "--limit 2 --info-file first").code == 0
+    Path("info").write_text(Path("first").read_text())
+    assert cli(CONVERT, "--info-file info").code == 0 and len(Path("info").read_text().splitlines()) == 4
 
 
 def test_a_mean_in_levels_under_the_unit_form(cli, paths):

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow
 import pytest
+from PIL import Image, ImageOps
 from pyarrow import parquet
 
+import fastbin
 from fastbin._sources import Source, open_source
 from fastbin._sources.parquet_files import is_part
 from tests.sources.cases import BIT, SMALL, labels, listing, names
@@ -114,6 +116,25 @@ def test_parquet_names_labels_and_columns(cli):
     assert labels("a.parquet", classes="classes")[:3] == [2, 1, 0]
     write("a.parquet", breed=[-1] * 9)
     assert "hides the labels" in cli("convert a.parquet out --label-file l", SMALL).err
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_models_own_preprocessing_turns_parquet_images_upright_as_datasets_does(cli, dtype):
+    Path("plain").mkdir()
+    exif = Image.Exif()
+    exif[0x112] = 6
+    Path("plain/a.jpg").write_bytes(encoded(smooth(30, 20), exif=exif))
+    parquet.write_table(pyarrow.table({"image": [Path("plain/a.jpg").read_bytes()]}), "set.parquet")
+    Path("model").mkdir()
+    settings = {"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "width": 8}}
+    Path("model/preprocessor_config.json").write_text(json.dumps(settings))
+    recipe = fastbin.from_model("model")
+    stored, upright = Image.open("plain/a.jpg"), ImageOps.exif_transpose(Image.open("plain/a.jpg"))
+    for source, image in (("set.parquet", upright), ("plain", stored)):
+        wanted = recipe(encoded(np.asarray(image), "PNG"))
+        assert cli(f"convert {source} out --model model --overwrite --dtype", dtype).code == 0
+        assert list(tensors("out").values()) == [wanted.astype(dtype).tobytes()]
+        assert next(iter(fastbin.stream(source, recipe))).tensors.tobytes() == wanted.tobytes()
 
 
 def test_bad_parquet(cli, monkeypatch):

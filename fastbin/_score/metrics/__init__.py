@@ -31,6 +31,8 @@ class Metric(Options, abc.ABC):
     text_labels: ClassVar[bool] = False
     #: Whether `--classes` numbers its samples' labels. If not, the metric reads that file itself.
     numbers_labels: ClassVar[bool] = True
+    #: Whether it reads one vector per image and writes nothing, so that other readings of a file can be tried.
+    reads_vectors: ClassVar[bool] = False
     #: The flags of an example for `--help`, after the result folders.
     example: ClassVar[str] = "--inputs bins"
     #: How many result folders it takes.

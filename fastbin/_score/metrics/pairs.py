@@ -33,6 +33,7 @@ class Pairs(Metric):
     """face verification: ten-fold accuracy on LFW's pairs"""
 
     keys = ("accuracy",)
+    reads_vectors = True
     example = "--inputs bins --pairs pairs.txt"
 
     pairs: PathLike = option(FILE, "LFW's pairs.txt, or lines of two images and 1 or 0", required=True)

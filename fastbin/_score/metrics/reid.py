@@ -29,6 +29,7 @@ class Reid(Metric):
     """re-identification: mAP and rank-1, -5 and -10"""
 
     keys = ("map", "rank1", "rank5", "rank10")
+    reads_vectors = True
     example = "--inputs query_bins gallery_bins"
     folders = 2
 

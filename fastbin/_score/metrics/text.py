@@ -53,6 +53,8 @@ class Text(Metric):
         alphabet = ctc.read_alphabet(self.alphabet) if self.alphabet else []
         labels = self._labels(results, alphabet)
         if self.postprocess:
+            for number in results.folder.outputs:
+                _check_batch_axis(ModelOutput(results, number))
             function = Postprocessor(self.postprocess, results)
             answers = results.map(lambda batch: function.of(batch, _text, "a str"))
             texts = [text for _, batch in answers for text in batch]
@@ -121,8 +123,8 @@ class Text(Metric):
 
 def _check_batch_axis(output: ModelOutput) -> None:
     """Recognisers put the batch before the steps or after them, and both are common."""
-    slots = output.usual.slots
-    if slots > 1 and output.batch_axis is None and (output.shape is None or slots in output.shape):
+    if output.batch_axis_unknown:
+        slots = output.usual.slots
         raise RefusedError(
             f"it is unclear whether {output.path(output.usual)} has its {slots} images or its time steps first",
             "give --batch-axis 0 for N x T x C, --batch-axis 1 for CRNN's T x N x C, or the model with --onnx",

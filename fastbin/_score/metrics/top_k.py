@@ -34,6 +34,7 @@ class TopK(Metric):
     """classification: top-1, top-5 and the worst classes"""
 
     keys = ("top1", "top5")
+    reads_vectors = True
 
     k: Sequence[int] = option(parsed(_ranks, "K[,K]"), "more ranks to report", default=(), action="extend")
     label_offset: int | None = option(OFFSET, LABEL_OFFSET_HELP)
