@@ -22,7 +22,7 @@ _TRAINING_IMAGES = 1600
 _SIDE = 32
 _CHANNELS = (3, 32, 64, 192)
 _RIDGE = 1e-4
-_WIDE_CHANNEL = 8
+_WIDE_CHANNEL = 20
 
 
 def example_files() -> Iterator[tuple[str, bytes]]:

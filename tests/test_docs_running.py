@@ -57,6 +57,8 @@ def follow(cli, monkeypatch):
                     assert result.code == 0, f"{words}\n{result.err}"
                     if words[0] in ("score", "compare"):
                         reports.append(json.loads(cli(words, "--json").out))
+                    elif words[0] == "evaluate":  # As text, since the emulator is too slow to run it again.
+                        reports.append(result.out)
         return reports
 
     return run_page
@@ -185,6 +187,45 @@ def test_the_emulator(follow, resnet):
     assert 0 < whole["outputs"][0]["max_difference"] < 0.01
     assert [output["name"] for output in layers["outputs"]] == ["pooled", "y"]
     assert Image.open("layers.png").format == "PNG"
+
+
+def top1s(text):
+    return [float(value) for value in re.findall(r"top1 (\S+)  top5", text)]
+
+
+@emulator
+@pytest.mark.slow
+def test_the_tutorial(follow):
+    quantised, other_recipe, layers, fixed = follow("tutorial")
+    assert top1s(quantised) == pytest.approx([0.72, 0.93], abs=0.08) and "worse than the baseline" in quantised
+    assert top1s(other_recipe)[0] < 0.8 < 0.9 < min(top1s(fixed))
+    assert layers["first_jump"]["name"] == "relu3"
+    assert Path("report.html").exists() and Image.open("layers.png").format == "PNG"
+
+
+@emulator
+@pytest.mark.slow
+def test_the_readmes_first_screen(cli):
+    install, *others = commands(blocks("../README")[0][2])
+    assert install[:2] == ["pipx", "install"] and len(others) == 2
+    for words in others:
+        result = cli(words[1:])
+        assert result.code == 0, result.err
+    assert min(top1s(result.out)) > 0.9 and "(emulated)" in result.out and Path("report.html").exists()
+
+
+def test_both_readmes_have_the_same_commands():
+    english, chinese = ([commands(text) for _, _, text in blocks(f"../{page}")] for page in ("README", "README.zh-CN"))
+    assert english == [*chinese, [["tools/test"]]]
+
+
+@pytest.mark.slow
+def test_evaluating(follow, resnet, capsys):
+    for index in range(6):
+        save_picture(f"imagenet/val/class{index % 3}/{index}.png", np.full((8, 8, 3), np.eye(3)[index % 3] * 255))
+    for suffix in ("onnx", "om"):
+        os.rename(f"resnet18.{suffix}", f"resnet.{suffix}")
+    assert top1s(*follow("evaluating")) == [1, 1] and capsys.readouterr().out == "True 1.0 0.0\n"
 
 
 def test_scoring(follow, cli, capsys, monkeypatch):
