@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -23,11 +24,13 @@ from fastbin._store.tensors import TensorFile
 from fastbin._system.threads import in_order
 
 _R = TypeVar("_R")
-#: One input file's outputs, for each model.
-_FileOutputs = list[list[np.ndarray]]
 _FILES_PER_STEP = 16  # More would leave the metric so far well behind.
 _KEPT_BYTES = 256 << 20
 _BYTES_UNDER_WAY = 512 << 20
+
+
+class _FileOutputs(list[list[np.ndarray]]):
+    """One input file's outputs, for each model."""
 
 
 class FedModel(NamedTuple):
@@ -66,11 +69,12 @@ class LiveOutputs:
         # A metric looks at some files before it goes through all. Those are kept, so that each runs once.
         self._kept: dict[str, _FileOutputs] = {}
         self._kept_bytes = 0
-        self._last: dict[str, _FileOutputs] = {}
+        self._last: _FileOutputs | None = None
+        # A file is here for as long as any reader works on its step.
+        self._alive = weakref.WeakValueDictionary[str, _FileOutputs]()
 
     def file(self, name: str) -> _FileOutputs:
-        known = self._kept.get(name) or self._last.get(name)
-        return known or self._lockstep.ask(functools.partial(self._look_at, name))
+        return self._alive.get(name) or self._lockstep.ask(functools.partial(self._look_at, name))
 
     def steps(self) -> Iterator[dict[str, _FileOutputs]]:
         """All files, a few at a time, at the pace of the slowest reader."""
@@ -93,8 +97,7 @@ class LiveOutputs:
         collections.deque(self._tensors.read([self.names[at] for at in np.flatnonzero(~self._counted)]), maxlen=0)
 
     def _look_at(self, name: str) -> _FileOutputs:
-        outputs = self._take(name)
-        self._last = {name: outputs}
+        outputs = self._last = self._take(name)
         if name not in self._kept and (not self._kept or self._kept_bytes + _bytes_of(outputs) <= _KEPT_BYTES):
             self._kept[name] = outputs
             # Its whole batch stays in memory with it, but that is most often kept too.
@@ -105,13 +108,13 @@ class LiveOutputs:
         return {name: self._take(name) for name in names}
 
     def _take(self, name: str) -> _FileOutputs:
-        if known := self._kept.get(name) or self._last.get(name):
+        if known := self._alive.get(name):
             return known
         index = self._indices[name]
         if not self._cursor or index != self._next:
             self.close()
             self._cursor = self._run_from(index)
-        outputs = next(self._cursor)
+        outputs = self._alive[name] = next(self._cursor)
         self._next = index + 1
         if not self._counted[index]:
             self._counted[index] = True
@@ -126,7 +129,7 @@ class LiveOutputs:
                 for run in map(stack.enter_context, map(contextlib.closing, runs))
             ]
             for name in self.names[start:]:
-                outputs = []
+                outputs = _FileOutputs()
                 for column in columns:
                     file, arrays = next(column, (None, []))
                     if not file or file.name != name:
@@ -155,8 +158,6 @@ class LiveResults(ResultFolder):
         self.source = source
         self._side = side
         self._runner, self._feeds = source.models[side]
-        #: The files that the reader is working on.
-        self.held: dict[str, _FileOutputs] = {}
         self.outputs = list(range(len(self._arrays(source.names[0]))))  # A function has none before it has run.
         self.path = Path(str(self._runner))
         self.record = record_of(self._runner, self._feeds)
@@ -165,7 +166,7 @@ class LiveResults(ResultFolder):
         self._stated = {}
 
     def _arrays(self, stem: str) -> list[np.ndarray]:
-        return (self.held.get(stem) or self.source.file(stem))[self._side]
+        return self.source.file(stem)[self._side]
 
     def file(self, stem: str, output: int) -> Path:
         """Messages name this."""
@@ -199,14 +200,8 @@ class LivePredictions(Predictions):
 
     def _worked(self, work: Callable[[TensorFile], _R]) -> Iterator[list[tuple[TensorFile, _R]]]:
         batches = {batch.name: batch for batch in self.batches}
-        held = self.folder.held
 
         def work_on(step: dict[str, _FileOutputs]) -> list[tuple[TensorFile, _R]]:
-            held.update(step)
-            try:
-                return [(batches[name], work(batches[name])) for name in step if name in batches]
-            finally:
-                for name in step:
-                    del held[name]
+            return [(batches[name], work(batches[name])) for name in step if name in batches]
 
         return in_order(work_on, self.folder.source.steps(), self.threads)

@@ -162,7 +162,8 @@ def _selected(reader: Reader, options: StreamOptions) -> np.ndarray:
     count = min(count, reader.samples_in(options.limit) or count)
     indices = np.arange(count)
     shard, shards = options.shard or (0, 1)
-    return indices[indices // options.batch_size % shards == shard]
+    most = count + 1  # Larger numbers choose the same, and may not fit NumPy's integers.
+    return indices[indices // min(options.batch_size, most) % min(shards, most) == min(shard, count)]
 
 
 def _loaded(

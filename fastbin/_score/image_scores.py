@@ -38,17 +38,17 @@ def drop_interval(baseline: ImageScores, model: ImageScores, drop: float) -> tup
     if baseline.of_subsets and model.of_subsets:
         error, freedom = _grouped_jackknife(baseline.of_subsets, model.of_subsets, count)
     elif model.values.dtype == bool:
-        return _agresti_min(baseline.values, model.values)
+        return _bonett_price(baseline.values, model.values)
     else:
         error, freedom = float(shortfall(baseline.values, model.values).std(ddof=1)) / math.sqrt(count), count - 1
     reach = _student(freedom) * error
     return (drop - reach, drop + reach) if math.isfinite(reach) else None
 
 
-def _agresti_min(baseline: np.ndarray, model: np.ndarray) -> tuple[float, float]:
-    """Half an image is added to each of the four outcomes, so a few images that all agree claim no certainty."""
-    lost = np.count_nonzero(baseline & ~model) + 0.5
-    gained = np.count_nonzero(model & ~baseline) + 0.5
+def _bonett_price(baseline: np.ndarray, model: np.ndarray) -> tuple[float, float]:
+    """One lost and one gained image are added, so a few images that all agree claim no certainty."""
+    lost = np.count_nonzero(baseline & ~model) + 1
+    gained = np.count_nonzero(model & ~baseline) + 1
     count = len(model) + 2
     middle = (lost - gained) / count
     reach = _Z * math.sqrt(lost + gained - (lost - gained) ** 2 / count) / count

@@ -118,7 +118,8 @@ def _require_newer(results: Predictions, record: RecordedFolder) -> None:
     if stale := _converted_since(record, written):
         result = folder.file(results.stems[stale[0]], folder.outputs[0])
         raise RefusedError(
-            f"{record.path / stale[0]} was converted anew after {result} was written ({len(stale):,} such file(s))", fix
+            f"{record.path / stale[0]} was converted again after {result} was written ({len(stale):,} such file(s))",
+            fix,
         )
 
 

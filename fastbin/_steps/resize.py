@@ -126,6 +126,9 @@ class Resize(Step, op="resize"):
 
             return np.asarray(Image.fromarray(pixels[..., 0]).resize(size, Image.Resampling.NEAREST))[..., None]
         method = getattr(cv2, self.resampler.replace("opencv-", "INTER_").upper())
+        if swapped and method == cv2.INTER_CUBIC and pixels.shape[2] == 3:
+            # It rounds the end of a row differently, and that may begin inside a pixel, so the channel order counts.
+            return cv2.cvtColor(self._apply(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)), cv2.COLOR_RGB2BGR)
         return np.atleast_3d(cv2.resize(pixels, None if k else size, fx=k, fy=k, interpolation=method))
 
     def _libraries(self) -> set[str]:

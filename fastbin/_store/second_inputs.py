@@ -6,18 +6,13 @@ import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fastbin._sources.sample import Sample
 from fastbin._steps.box_warp import box_warp_of
 from fastbin._steps.geometry import walk
 from fastbin._steps.step import Geometry, Step
 from fastbin._store.manifest import HIDDEN
-from fastbin._store.tensors import JobFolder
 from fastbin._system.files import write_atomically
-
-if TYPE_CHECKING:
-    from fastbin._store.results import ResultFolder
 
 #: The kinds that tell a model where the padding is. Kinds are stored words.
 MASKS = frozenset({"mask", "inverse-mask"})
@@ -41,24 +36,6 @@ def unpadded_part(sample: Sample, steps: Sequence[Step]) -> tuple[int, int, int,
         down = [min(max((y - before.offset_y) / before.scale_y * at.scale_y + at.offset_y, 0), at.height) for y in down]
         before = at
     return round(min(across)), round(min(down)), round(max(across)), round(max(down))
-
-
-def geometry_given(results: ResultFolder, inputs: JobFolder | None) -> frozenset[str] | None:
-    """The kinds of geometry input that the model was given, such as "mask". None if nothing records that.
-
-    Another tool's model is taken to have had those that `convert` wrote together with its tensors.
-    """
-    if results.record is None:
-        found = read_second_inputs(inputs.path) if inputs else None
-    elif "command" in results.record.runner:
-        found = None
-    else:
-        found = results.second_inputs()
-        if found is None and results.record.runner.get("list of constants"):  # From an earlier release.
-            return frozenset()
-    if found is None or not all(found.values()):
-        return None
-    return frozenset(kinds[0] for kinds in found.values()) - {CONSTANT}
 
 
 def read_second_inputs(folder: Path) -> dict[str, list[str]] | None:

@@ -43,6 +43,14 @@ CALLS = {
     "show": "bins",
     "export": "torch.nn:ReLU --input_shape 1,3,8,8 --simplify False",
     "compare": "maps maps",
+    "demo": "",
+    "evaluate top-k": f"in classes.onnx {RECIPE} --label-offset 0",
+    "evaluate coco": f"in/cat boxes.onnx {RECIPE} --annotations truth.json --head boxes",
+    "evaluate voc": f"in/cat boxes.onnx {RECIPE} --annotations voc --head boxes",
+    "evaluate keypoints": "truth.json heatmaps.onnx --images in/cat --boxes keypoints --preset hrnet "
+    "--annotations truth.json",
+    "evaluate miou": f"in/cat m.onnx {RECIPE} --masks masks",
+    "evaluate psnr": f"in/cat m.onnx {RECIPE} --truth small",
     "score coco": f"boxes {ANNOTATED} --head boxes",
     "score voc": "boxes --inputs bins --annotations voc --head boxes",
     "score keypoints": "heatmaps --inputs persons --annotations truth.json",
@@ -51,6 +59,7 @@ CALLS = {
 }
 COMPANIONS = {"--mask-out": "--masks masks", "--aipp-config": "--pixel-format rgb888"}
 TARGETS = {"--geometry-out": "image-size=new/made", "show --output": "new/made.png", "--plot": "new/made.png"}
+TARGETS |= {"--report": "new/made.html"}
 # Their images have no labels, or their recipe cannot be finished by a device.
 ALWAYS_REFUSED = {("coco", "--label-file"), ("coco", "--aipp-config"), ("faces", "--aipp-config")}
 MINE = b"cat\ndog\n"
@@ -68,6 +77,12 @@ def path_arguments(parser, command=""):
 
 
 OUTPUTS = [each for each in path_arguments(build_parser()) if not READ & {each[1], " ".join(each)}]
+# The metrics of `evaluate` share most of their flags, which are tried with top-k.
+OUTPUTS = [
+    each
+    for each in OUTPUTS
+    if not (each[0].startswith("evaluate") and each[0] != "evaluate top-k" and ("evaluate top-k", each[1]) in OUTPUTS)
+]
 
 
 @pytest.fixture
@@ -91,6 +106,13 @@ def inputs(cli):
         save(f"data/veri/image_{part}/0001_c001_00000001_0.jpg")
         Path(f"data/veri/label_{part}.csv").write_text("0001_c001_00000001_0.jpg,1\n")
     save_graph("(float[1,3,8,8] x) => (float[1,3,8,8] y) {y = Relu(x)}")
+    for name, size, shape, values in (
+        ("classes", "8,8", "1,2", [1, 0]),
+        ("boxes", "8,8", "1,1,6", [0, 0, 4, 5, 0.9, 0]),
+        ("heatmaps", "256,192", "1,17,4,3", [1] * 204),
+    ):
+        constant = f"Constant<value = float[{shape}] {{{str(values)[1:-1]}}}>()"
+        save_graph(f"(float[1,3,{size}] x) => (float[{shape}] y) {{y = {constant}}}", f"{name}.onnx")
     assert cli("convert in bins", RECIPE).code == 0
     assert cli("convert truth.json persons --images in/cat --boxes annotations --preset hrnet").code == 0
     Path("old").mkdir()
@@ -120,7 +142,7 @@ def written():
     [
         pytest.param(*each, marks=[pytest.mark.slow] * (each[0] in ("export", "recover")))
         for each in OUTPUTS
-        if each[0] != "mount" and each not in ALWAYS_REFUSED
+        if each[0] not in ("mount", "demo") and each not in ALWAYS_REFUSED
     ],
 )
 def test_a_users_file_is_replaced_only_with_overwrite(cli, inputs, command, argument):
@@ -193,3 +215,11 @@ def test_mount_leaves_a_users_file(cli, inputs, monkeypatch, argument):
     path.write_bytes(MINE)
     result = cli(call("mount", argument))
     assert result.code == 2 and "new/made" in result.err and path.read_bytes() == MINE, result.err
+
+
+def test_the_example_leaves_a_users_file(cli):
+    Path("demo").mkdir()
+    Path("demo/model.onnx").write_bytes(MINE)
+    result = cli("demo --example demo")
+    assert result.code == 2 and "model.onnx" in result.err
+    assert [path.read_bytes() for path in Path("demo").iterdir()] == [MINE]

@@ -89,7 +89,7 @@ def test_a_worker_that_holds_the_code_from_before_an_edit_is_named(cluster):
             (folder / "fn.py").write_text(f"import numpy\ndef f(image): return numpy.asarray(image, 'f4') * {factor}\n")
         results.append(finish(start("convert", "in", factor, "--function", "fn:f", "--scheduler", cluster.address)))
     assert [code for code, _, _ in results] == [0, 2] and not Path("33").exists()
-    assert "holds other code of fn:f" in results[1][2] and "restart the workers" in results[1][2]
+    assert "a different version of fn:f" in results[1][2] and "restart the workers" in results[1][2]
 
 
 def test_a_scheduler_that_is_down_is_named(cli, cluster, monkeypatch):

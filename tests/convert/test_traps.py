@@ -71,7 +71,7 @@ def test_a_line_break_in_a_name_cannot_go_into_a_side_file(cli, name):
 def test_a_line_break_in_a_label_cannot_go_into_a_label_file(cli, label):
     parquet.write_table(pyarrow.table({"image": [save("a.jpg").read_bytes()], "label": [label]}), "in")
     result = cli(CONVERT, "--label-file labels")
-    assert result.code == 2 and "holds a line break" in result.err and not Path("labels").exists()
+    assert result.code == 2 and "contains a line break" in result.err and not Path("labels").exists()
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,9 @@ def top_k():
 def reid():
     for camera, part in enumerate(("query", "gallery"), 1):
         for number in range(COUNT):
-            picture(f"{part}/000{number % 3}_c00{camera}_{number}.png", colour(number - camera // 2 * 0.5, number % 3))
+            picture(
+                f"{part}/000{number % 3}_c00{camera}_{number:02}.png", colour(number - camera // 2 * 0.5, number % 3)
+            )
     models(
         "N, 3, 8, 8", "N, 3", "kept = Relu(x) pooled = GlobalAveragePool(kept) y = Flatten(pooled)", "", (0, -150, 0)
     )
@@ -72,16 +74,16 @@ def pairs():
 
 def miou():
     for number in range(COUNT):
-        picture(f"in/{number}.png", pixels := smooth(24, 16, number))
-        picture(f"masks/{number}.png", pixels.argmax(2))
+        picture(f"in/{number:02}.png", pixels := smooth(24, 16, number))
+        picture(f"masks/{number:02}.png", pixels.argmax(2))
     models("1, 3, 16, 24", "1, 3, 16, 24", "y = Identity(x)")
     return Task("--masks masks")
 
 
 def psnr():
     for number in range(COUNT):
-        picture(f"truth/{number}.png", pixels := smooth(24, 16, number))
-        picture(f"in/{number}.png", pixels // 4 * 4)
+        picture(f"truth/{number:02}.png", pixels := smooth(24, 16, number))
+        picture(f"in/{number:02}.png", pixels // 4 * 4)
     models("1, 3, 16, 24", "1, 3, 16, 24", "y = Identity(x)", shift=(9, 0, -9))
     return Task("--truth truth")
 
@@ -93,8 +95,8 @@ def text():
         pixels = np.zeros((6, 4, 3))
         pixels[..., 1] = np.eye(4)[["-abc".index(letter) for letter in f"-{word}".ljust(6, "-")]] * (100 + 5 * number)
         pixels[1, 0, 0] = 90
-        picture(f"in/{number}.png", pixels)
-    Path("labels.txt").write_text("".join(f"{number}.png\t{word}\n" for number, word in enumerate(words)))
+        picture(f"in/{number:02}.png", pixels)
+    Path("labels.txt").write_text("".join(f"{number:02}.png\t{word}\n" for number, word in enumerate(words)))
     Path("alphabet.txt").write_text("a\nb\nc\n")
     models("1, 3, 6, 4", "1, 6, 4", "y = ReduceMax<axes=[1], keepdims=0>(x)", shift=(0, -60, 0))
     return Task("--alphabet alphabet.txt --labels labels.txt")
@@ -104,7 +106,7 @@ def _boxes():
     """An image's red and green give its box's right and bottom."""
     boxes = [[0, 0, 20 + 3 * number, 20 + 2 * number] for number in range(COUNT)]
     for number, box in enumerate(boxes):
-        picture(f"in/{number}.png", np.full((64, 128, 3), [*box[2:], 0]))
+        picture(f"in/{number:02}.png", np.full((64, 128, 3), [*box[2:], 0]))
     spread = "float[3, 6] spread = {0, 0, 1, 0, 0.005, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0}"
     nodes = "pooled = GlobalAveragePool(x) flat = Flatten(pooled) row = MatMul(flat, spread) y = Unsqueeze(row, one)"
     models("1, 3, 64, 128", "1, 1, 6", nodes, f"{spread}, int64[1] one = {{1}}", (14, 14, 0))
@@ -114,7 +116,7 @@ def _boxes():
 def _coco_file(size, objects, **category):
     table = {
         "categories": [{"id": 1, "name": "person", **category}],
-        "images": [{"id": n, "file_name": f"{n}.png", "width": size[0], "height": size[1]} for n in range(COUNT)],
+        "images": [{"id": n, "file_name": f"{n:02}.png", "width": size[0], "height": size[1]} for n in range(COUNT)],
         "annotations": [
             {"id": n + 1, "image_id": n, "category_id": 1, "iscrowd": 0, **one} for n, one in enumerate(objects)
         ],
@@ -129,7 +131,7 @@ def coco():
 
 def voc():
     for number, box in enumerate(_boxes()):
-        write_xml(number, [("person", False, box)])
+        write_xml(f"{number:02}", [("person", False, box)])
     return Task("--annotations Annotations --head boxes --numbering 0 --box-units tensor")
 
 
@@ -138,7 +140,7 @@ def keypoints():
     y, x = np.mgrid[:120, :100]
     for number in range(COUNT):
         green, red = (np.exp(-((x - at) ** 2 + (y - 50) ** 2) / 20) for at in (35, 65))
-        picture(f"in/{number}.png", np.dstack([red * 100, green * (130 + 6 * number), 0 * x]))
+        picture(f"in/{number:02}.png", np.dstack([red * 100, green * (130 + 6 * number), 0 * x]))
     person = {"bbox": [20, 20, 60, 80], "area": 4800, "keypoints": [35, 50, 2] * 17, "num_keypoints": 17}
     _coco_file((100, 120), [person] * COUNT, keypoints=[f"point {number}" for number in range(17)])
     nodes = (

@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import fastbin
+from fastbin._infer.runners.onnxruntime import OnnxRunner
 from fastbin._recipe.onnx_files import RECIPE_KEY
 from fastbin._score.metrics import METRICS, metric_named
 from tests.evaluate.tasks import COUNT, PLAIN, TASKS, top_k
@@ -39,12 +40,15 @@ def test_every_metric_has_a_task():
 
 @pytest.mark.parametrize("kept", ["", "--results kept"])
 @pytest.mark.parametrize("metric", TASKS)
-def test_it_is_run_and_then_score(cli, metric, kept):
+def test_it_is_run_and_then_score(cli, monkeypatch, metric, kept):
     task = TASKS[metric]()
+    batches, run = [], OnnxRunner.run
+    monkeypatch.setattr(OnnxRunner, "run", lambda self, batch: batches.append(batch) or run(self, batch))
     before = files()
     words = ("evaluate", metric, *task.sources, "off.onnx --baseline good.onnx", task.recipe, task.metric, kept)
     table = report(cli, *words)
     assert kept or files() == before
+    assert len(batches) == 2 * COUNT * len(task.sources)
     for model, side in (("off", table), ("good", table["baseline"])):
         folders = [f"{model}{number}" for number in range(len(task.sources))]
         for source, folder in zip(task.sources, folders, strict=True):
@@ -63,12 +67,18 @@ def test_it_is_run_and_then_score(cli, metric, kept):
     assert "data:image/jpeg" in Path("page.html").read_text()
 
 
-@pytest.mark.parametrize("flags", ["", "--batch-size 3", "--model-batch 8", "-j 1"])
+@pytest.mark.parametrize("flags", ["", "--pad-to 8 --batch-size 3", "--model-batch 8", "-j 1"])
 def test_the_drop_and_the_images_behind_it(cli, flags):
     top_k()
     table = report(cli, BOTH, flags)
     assert (table["baseline"]["top1"], table["drop"]) == pytest.approx((1, len(LOST) / COUNT))
     assert sorted(int(Path(one["image"]).stem) for one in table["differing_images"]) == LOST
+
+
+def test_two_images_may_have_one_name(cli):
+    top_k()
+    os.rename("in/class1/19.png", "in/class1/00.png")
+    assert report(cli, BOTH)["drop"] == pytest.approx(len(LOST) / COUNT)
 
 
 def test_only_a_drop_above_the_limit_fails(cli):
@@ -88,7 +98,7 @@ def test_only_a_drop_above_the_limit_fails(cli):
         (f"evaluate top-k in off.onnx --baseline none.onnx {PLAIN}", "none.onnx"),
         (f"{BOTH} --report good.onnx --overwrite", ".html"),
         (f"{BOTH} --report mine.html", "--overwrite"),
-        (f"{BOTH} --label-file good.onnx --overwrite", "is an input"),
+        (f"{BOTH} --label-file good.onnx --overwrite", "an input"),
     ],
 )
 def test_refusals_change_nothing(cli, words, cause):
@@ -100,7 +110,7 @@ def test_refusals_change_nothing(cli, words, cause):
     assert (files(), Path("good.onnx").read_bytes()) == before and Path("mine.html").read_text() == "mine"
 
 
-@pytest.mark.parametrize("flags", ["", "--results kept", "--batch-size 4"])
+@pytest.mark.parametrize("flags", ["", "--results kept", "--pad-to 8 --batch-size 4"])
 @pytest.mark.parametrize("bad", ["in/class0/00.png", "in/class1/19.png"])
 def test_a_bad_image_is_named_and_left_out_on_both_sides(cli, flags, bad):
     top_k()
@@ -137,7 +147,8 @@ def test_functions_run_once_per_image_on_the_callers_thread_with_the_same_tensor
     recipe = fastbin.Recipe(steps=[])
     table = fastbin.evaluate("top-k", "in", model, recipe, baseline=baseline, so_far=lambda *each: shown.append(each))
     assert table["drop"] == pytest.approx(len(LOST) / COUNT)
-    assert seen["model"] == seen["baseline"] == [recipe(path).tobytes() for path in sorted(Path().glob("in/*/*"))]
+    paths = sorted(Path().glob("in/*/*"))
+    assert seen["model"] == seen["baseline"] == [recipe(path).tobytes() for path in paths]
     assert all(key == "top1" and 0 <= value <= 1 for key, value in shown)
 
 

@@ -26,7 +26,7 @@ def test_of_right_and_wrong_answers(count, lost, gained):
         baseline, model = np.isin(kind, [0, 3]), np.isin(kind, [1, 3])
         return scores(baseline), scores(model), baseline.mean() - model.mean()
 
-    assert 0.93 <= coverage(draw, lost - gained) <= 0.99
+    assert 0.93 <= coverage(draw, lost - gained) <= 0.995
 
 
 @pytest.mark.parametrize("count", [5, 40])

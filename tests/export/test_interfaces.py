@@ -82,7 +82,7 @@ def test_recipe_file_gives_the_shape(run):
     Path("my recipe.toml").write_text(run("presets", "imagenet", "--size", 32).out)
     printed = run("export", f"{FACTORIES}:classifier", "--recipe", "my recipe.toml", "--batch_size", 2)
     assert "--input_shape=input:2,3,32,32 " in printed.out
-    assert shlex.split(printed.out.splitlines()[-1])[-2:] == ["--recipe", "my recipe.toml"]
+    assert shlex.split(printed.out.splitlines()[-1])[-4:] == ["--recipe", "my recipe.toml", "--batch-size", "2"]
 
 
 def test_model_folder_gives_the_shape(run):

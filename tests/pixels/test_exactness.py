@@ -101,6 +101,17 @@ def test_any_recipe_on_any_size(kind, seed, data, size):
     assert ours.tobytes() == wanted.tobytes()
 
 
+@pytest.mark.parametrize("channels", ["rgb", "bgr"])
+def test_opencvs_cubic_resize_gets_the_tensors_channel_order(channels):
+    """Intel's IPP leaves so narrow an image to OpenCV's own code, which ARM uses for all."""
+    recipe = fastbin.Recipe(
+        steps=[fastbin.Resize(resampler="opencv-cubic", mode="short-side", side=7)], channels=channels
+    )
+    pixels = noise(1, 300)
+    wanted = reference(recipe, Image.fromarray(pixels)).tobytes()
+    assert recipe(pixels).tobytes() == recipe(encoded(pixels, "PNG")).tobytes() == wanted
+
+
 def test_torchvisions_resize_to_one_pixel():
     recipe, pixels = (
         fastbin.Recipe(steps=[fastbin.Resize(resampler="torchvision-bilinear", width=1, height=1)]),

@@ -166,7 +166,7 @@ def test_both_passes_can_come_from_run(case):
     table = fastbin.score("keypoints", "plain", annotations="a.json", mirrored="mirrored")
     assert (table["mirrored"], table["boxes"], table["part"]) == (True, 15, None)
     fastbin.run("a.json", "other", "hrnet-mirrored", model=model, boxes="found.json")
-    with pytest.raises(fastbin.RefusedError, match="has no result for the boxes of"):
+    with pytest.raises(fastbin.RefusedError, match="has no result for the box 1"):
         fastbin.score("keypoints", "plain", annotations="a.json", mirrored="other")
 
 

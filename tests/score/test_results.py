@@ -193,10 +193,32 @@ def test_another_tools_results_must_be_newer_than_a_changed_tensor(cli, bins):
     os.utime("foreign/im0x0_0.bin", ns=(Path("foreign/im9x0_0.bin").stat().st_mtime_ns,) * 2)
     fastbin.convert("src", "bins", fastbin.Recipe(steps=RECIPE.steps[:1]), overwrite=True)
     fails(cli("score top-k foreign --inputs bins"), 2, "(20 such")
+    assert fastbin.score("top-k", "foreign", inputs="bins", same_inputs=True)["images"] == 20
     time.sleep(0.02)
     for path in Path("foreign").iterdir():
         os.utime(path)
     assert fastbin.score("top-k", "foreign", inputs="bins")["images"] == 20
+
+
+def test_a_copy_of_old_results_is_known_by_its_dated_folder(cli, bins):
+    fastbin.infer(classifier(), "bins", "out")
+    fastbin.convert("src", "bins", fastbin.Recipe(steps=RECIPE.steps[:1]), overwrite=True)
+    time.sleep(0.02)
+    without_record("out")
+    for path in Path("foreign").iterdir():
+        os.utime(path)
+    os.renames("foreign", "npu/2024_01_01-00_00_00")
+    fails(cli("score top-k npu --inputs bins"), 2, "(20 such")
+
+
+def test_a_later_batch_axis_is_asked_for_if_it_explains_a_low_score(cli, bins):
+    fastbin.convert("src", "batches", RECIPE, batch_size=4)
+    fastbin.infer(classifier(), "batches", "out")
+    without_record("out")
+    for path in Path("foreign").iterdir():
+        np.fromfile(path, np.float32).reshape(4, -1).T.tofile(path)
+    fails(cli("score top-k foreign --inputs batches"), 2, "1.0000 with --batch-axis 1")
+    assert report_of(cli("score top-k foreign --inputs batches --batch-axis 1 --json"))["top1"] == 1
 
 
 def test_query_and_gallery_are_of_one_model(cli, here):

@@ -10,8 +10,9 @@ from fastbin._score.annotations import Annotations, CocoEntry
 from fastbin._score.predictions import Predictions
 from fastbin._sources.sample import Sample
 from fastbin._steps.step import Geometry
-from fastbin._store.second_inputs import MASKS, geometry_given, unpadded_part
-from fastbin._store.tensors import TensorFile
+from fastbin._store.results import ResultFolder
+from fastbin._store.second_inputs import CONSTANT, MASKS, read_second_inputs, unpadded_part
+from fastbin._store.tensors import JobFolder, TensorFile
 
 
 class ImageFrame(NamedTuple):
@@ -73,7 +74,7 @@ class ImageFrames:
     @functools.cached_property
     def given(self) -> frozenset[str] | None:
         """The kinds of geometry input that the model had. None if that is unknown."""
-        return geometry_given(self._results.folder, self._results.inputs.record)
+        return _geometry_given(self._results.folder, self._results.inputs.record)
 
     def units_of_fractions(self) -> str:
         """A model that is told where the padding is gives fractions of the rest."""
@@ -88,3 +89,21 @@ class ImageFrames:
                 "or a mask of ones",
             )
         return "unpadded-fractions" if self.given & MASKS else "fractions"
+
+
+def _geometry_given(results: ResultFolder, inputs: JobFolder | None) -> frozenset[str] | None:
+    """The kinds of geometry input that the model was given, such as "mask". None if nothing records that.
+
+    Another tool's model is taken to have had those that `convert` wrote together with its tensors.
+    """
+    if results.record is None:
+        found = read_second_inputs(inputs.path) if inputs else None
+    elif "command" in results.record.runner:
+        found = None
+    else:
+        found = results.second_inputs()
+        if found is None and results.record.runner.get("list of constants"):  # From an earlier release.
+            return frozenset()
+    if found is None or not all(found.values()):
+        return None
+    return frozenset(kinds[0] for kinds in found.values()) - {CONSTANT}
