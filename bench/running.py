@@ -20,7 +20,7 @@ _MOST_RUNS = 3
 def running(bench):
     rows = []
     for preset, (job, count) in _FREE.items():
-        _save_free_model(bench.scratch / f"{preset}.onnx", preset)
+        save_free_model(bench.scratch / f"{preset}.onnx", preset)
         programs = {name: _program(name, bench.datasets.get(job, count), preset) for name in ("run", "stream")}
         times, _ = _timed(bench, programs, _MOST_RUNS)
         ratio = times["run"].median / times["stream"].median
@@ -52,7 +52,7 @@ def _timed(bench, programs, most_runs):
     return times, last
 
 
-def _save_free_model(path, preset):
+def save_free_model(path, preset):
     """It gives the first value of its input."""
     import onnx
 

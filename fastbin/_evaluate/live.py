@@ -133,6 +133,8 @@ class LiveOutputs:
                 for column in columns:
                     file, arrays = next(column, (None, []))
                     if not file or file.name != name:
+                        if name in self._tensors.checked_names(None, False):
+                            collections.deque(column, maxlen=0)  # Later batches have finished, and an error follows.
                         raise BadImageError
                     outputs.append(list(map(_as_stored, arrays)))
                 yield outputs

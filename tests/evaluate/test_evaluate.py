@@ -48,7 +48,7 @@ def test_it_is_run_and_then_score(cli, monkeypatch, metric, kept):
     words = ("evaluate", metric, *task.sources, "off.onnx --baseline good.onnx", task.recipe, task.metric, kept)
     table = report(cli, *words)
     assert kept or files() == before
-    assert len(batches) == 2 * COUNT * len(task.sources)
+    assert COUNT <= len(batches) / 2 / len(task.sources) <= COUNT + 1  # One may be a trial for the batch axis.
     for model, side in (("off", table), ("good", table["baseline"])):
         folders = [f"{model}{number}" for number in range(len(task.sources))]
         for source, folder in zip(task.sources, folders, strict=True):
@@ -183,13 +183,21 @@ def test_two_ascend_devices_against_the_cpu(cli, device):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("fault", ["die", "raise"])
+def test_a_failing_device_is_named(cli, device, fault):
+    Path("fault").write_text(fault)
+    result = cli(device)
+    assert result.code == 1 and "the worker for device" in result.err and not result.out
+
+
+@pytest.mark.slow
 def test_ctrl_c_ends_it_at_once(device):
     Path("fault").write_text("hang")
-    process = start(*device.split(), environment=os.environ, start_new_session=True)
+    process = start(*device.split(), "--device-timeout", 30, environment=os.environ, start_new_session=True)
     try:
         wait_until(lambda: Path("calls.jsonl").exists() and "hang" in Path("calls.jsonl").read_text())
         os.killpg(process.pid, signal.SIGINT)
         code, _, err = finish(process)
     finally:
         process.kill()
-    assert code == 130 and "Traceback" not in err
+    assert code == 130 and "Traceback" not in err, err
