@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.harness import FASTBIN, OUT, Program, table
 
-_COUNTS = {"retinamask": 600, "imagenet": 5000}
+_COUNTS = {"retinamask": 2000, "imagenet": 4000}
 _DISTINCT_BYTES = 10**9  # More than a CPU's cache holds. The floor's other files are links to these.
 _TARGET = 1.4
 _READER = [sys.executable, "-m", "bench.reader"]

@@ -64,6 +64,7 @@ def run_as_program() -> NoReturn:
     from fastbin._system.process import drop_undelivered_output, open_standard_streams
 
     open_standard_streams()
+    gc.set_threshold(100_000)  # Importing makes many objects and no garbage.
     try:
         code = main()
     finally:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fastbin._base.errors import RefusedError
 from fastbin._base.text import printable
 from fastbin._cli.arguments import Parser
-from fastbin._options.infer import GEOMETRY_KINDS
+from fastbin._options.geometry import GEOMETRY_KINDS
 
 if TYPE_CHECKING:
     from fastbin._convert.job import Job

@@ -19,6 +19,7 @@ _USUAL_BUDGET = 4 * 10**9
 _LEAST_IN_MEMORY = 10**9  # Chunks that are cut smaller than half of this would load the model too often.
 _FIRST_BYTES = 800 * 10**6
 _QUICK_SECONDS = 2
+_QUICK_CALLS = 10  # Beyond so many, starting even a quick command costs more than larger chunks do.
 _BLOCK = 4096
 # What a chunk takes beside its tensors: its folders and its manifest, and for each image a part of the journal.
 _BYTES_PER_CHUNK = 16 * _BLOCK
@@ -53,6 +54,7 @@ class ChunkSizes:
                     f"{fix}, or use smaller batches",
                 )
         self._room = budget // 2 - _BYTES_PER_CHUNK
+        self._first_room = min(self._room, max(_FIRST_BYTES, sum(sizes) // _QUICK_CALLS))
 
     def chunks(self, files: list[int], longest_call: Callable[[], float]) -> Iterator[list[int]]:
         """They stay small while the command is quick, since fresh memory would then cost more than its calls do."""
@@ -60,7 +62,7 @@ class ChunkSizes:
         used = 0
         for batch in self._batches(files):
             size = self._bytes(batch)
-            room = self._room if longest_call() > _QUICK_SECONDS else min(self._room, _FIRST_BYTES)
+            room = self._room if longest_call() > _QUICK_SECONDS else self._first_room
             if chunk and used + size > room:
                 yield chunk
                 chunk = []

@@ -12,7 +12,8 @@ from fastbin._infer.constants import constant_feed
 from fastbin._infer.folder_feed import FolderFeed
 from fastbin._infer.geometry import GeometryFeed
 from fastbin._infer.runners import InputShapes, Runner
-from fastbin._options.infer import GEOMETRY_KINDS, RunnerOptions
+from fastbin._options.geometry import GEOMETRY_KINDS
+from fastbin._options.infer import RunnerOptions
 from fastbin._recipe.devices import recipe_difference
 from fastbin._recipe.onnx_files import PIXEL_MASK, recipe_in
 from fastbin._store.result_record import TensorSpec

@@ -9,7 +9,7 @@ from fastbin._infer.folder_feed import FolderFeed
 from fastbin._infer.geometry import kinds_held
 from fastbin._infer.geometry_folders import read_geometry_record
 from fastbin._infer.runners import Runner
-from fastbin._options.infer import GEOMETRY_KINDS
+from fastbin._options.geometry import GEOMETRY_KINDS
 from fastbin._recipe.recipe import function_of
 from fastbin._store.result_record import ResultRecord, finished_inputs
 from fastbin._store.second_inputs import CONSTANT, read_second_inputs

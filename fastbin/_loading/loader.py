@@ -14,7 +14,7 @@ from fastbin._kernels.records import UNUSUAL
 from fastbin._pixels.decode import check_pixels, decode, decode_plain, header_size, plain_kinds
 from fastbin._recipe.recipe import Recipe, pipeline_of, tensor_bytes
 from fastbin._sources.reader import Decoded, Encoded, Reader
-from fastbin._system.memory import memory_budget
+from fastbin._system.memory import memory_budget, raise_trim_threshold
 
 _GROUP_PIXELS = 2 << 20  # Smaller groups would stay in the cache, but lose as much again to the GIL.
 _GROUP_TENSOR_BYTES = 8 << 20  # The disk would run dry while the images of more are decoded.
@@ -46,6 +46,7 @@ class Loader:
         self._plain_kinds = plain_kinds(self._pipeline.decoder)
         self._group_images = _GROUP_TENSOR_BYTES // (tensor_bytes(recipe) or 1)
         self._budget = memory_budget()
+        raise_trim_threshold()
 
     def load(self, load: Load) -> None:
         """Has the samples consumed in order, or notes their errors."""

@@ -8,6 +8,7 @@ from typing import Any
 from fastbin._base import checks
 from fastbin._base.checks import PathLike
 from fastbin._options.convert import JobOptions, WorkOptions
+from fastbin._options.geometry import GEOMETRY_KINDS
 from fastbin._options.record import ValueKind, option
 from fastbin._options.runtime import RuntimeOptions
 from fastbin._options.values import (
@@ -22,16 +23,6 @@ from fastbin._options.values import (
 #: A model's file, or a function from a batch to its outputs.
 Model = PathLike | Callable[..., Any]
 COMMAND_EXAMPLE = "-- python -m ais_bench --model m.om --input {inputs} --output {outputs}"
-#: What an input can be filled with from an image's geometry, each with its usual dtype. They are stored words.
-GEOMETRY_KINDS = {
-    "mask": "int64",
-    "inverse-mask": "bool",
-    "image-size": "float32",
-    "image-size-wh": "float32",
-    "resized-size": "float32",
-    "scale": "float32",
-    "im-info": "float32",
-}
 
 
 def _read_constant(text: str) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from fastbin._base.errors import RefusedError
 from fastbin._system.machine import usable_memory
 
 _HUGE_PAGE = 2 << 20
+_KEPT_BLOCK = 8 << 20
 
 
 class MemoryBudget:
@@ -54,6 +55,14 @@ def memory_budget() -> MemoryBudget:
 
 if hasattr(os, "register_at_fork"):  # The threads that hold parts of it do not come along.
     os.register_at_fork(after_in_child=memory_budget.cache_clear)
+
+
+def raise_trim_threshold() -> None:
+    """Else glibc returns each group of decoded images to the system, and does so while Python holds the GIL.
+
+    After a large block is freed, it keeps twice that much. Unlike `mallopt`, this overrides no setting of the caller.
+    """
+    np.empty(_KEPT_BLOCK, np.uint8)
 
 
 def page_aligned(size: int) -> np.ndarray:

@@ -273,6 +273,7 @@ def test_a_chunk_is_a_tensor_folder_that_side_files_describe(cli):
 @pytest.mark.parametrize(("quick_seconds", "expected"), [(1000, [1] * 8), (0, [1, 1, 3, 3])])
 def test_chunks_grow_to_the_budget_once_a_call_is_slow(cli, monkeypatch, quick_seconds, expected):
     monkeypatch.setattr("fastbin._infer.chunk_sizes._FIRST_BYTES", 1)
+    monkeypatch.setattr("fastbin._infer.chunk_sizes._QUICK_CALLS", 1000)
     monkeypatch.setattr("fastbin._infer.chunk_sizes._QUICK_SECONDS", quick_seconds)
     images("src", 8)
     Path("overlap").touch()
