@@ -124,7 +124,7 @@ def _side_files(args: argparse.Namespace, recipe: fastbin.Recipe, part: str = ""
 
 
 def _holds_images(path: str) -> bool:
-    from fastbin._sources.places import IMAGE_SUFFIXES
+    from fastbin._base.suffixes import IMAGE_SUFFIXES
 
     return os.path.isdir(path) and any(name.lower().endswith(IMAGE_SUFFIXES) for name in os.listdir(path))
 

@@ -8,7 +8,7 @@ from fastbin._base.text import printable, show_bytes, show_shape
 from fastbin._cli.arguments import Parser, options_from
 from fastbin._cli.device_notes import atc_note, clipping_note, device_keys, with_notes
 from fastbin._cli.jobs import add_job_flags, job_recipe
-from fastbin._options.convert import MountOptions
+from fastbin._options.mount import MountOptions
 from fastbin._system.process import tuned_process
 
 

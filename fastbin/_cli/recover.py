@@ -47,7 +47,7 @@ def define_recover(parser: Parser) -> None:
 
 
 def _recover(args: argparse.Namespace) -> int:
-    from fastbin._sources.places import IMAGE_SUFFIXES
+    from fastbin._base.suffixes import IMAGE_SUFFIXES
     from fastbin._store.foreign import RAW_SUFFIXES
 
     if args.boxes:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from fastbin._base.errors import RefusedError
 from fastbin._base.limits import MAX_TENSOR_BYTES
+from fastbin._base.suffixes import IMAGE_SUFFIXES
 from fastbin._convert.job import Job
 from fastbin._convert.recheck import says_nothing_new
 from fastbin._recipe.masks import looks_meant_for_masks
 from fastbin._recipe.recipe import pipeline_of, tensor_bytes, traps
-from fastbin._sources.places import IMAGE_SUFFIXES
 from fastbin._store.consumers import name_warnings
 from fastbin._store.manifest import HIDDEN
 from fastbin._store.naming import is_tensor_name

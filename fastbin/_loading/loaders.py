@@ -6,7 +6,6 @@ from fastbin._base.errors import ImageError
 from fastbin._kernels.prepared import PreparedImages
 from fastbin._loading.function import function_input
 from fastbin._loading.loader import Load, Loader
-from fastbin._loading.regions import RegionLoader
 from fastbin._recipe.recipe import Recipe, function_of
 from fastbin._sources import Reader
 from fastbin._sources.regions import RegionReader
@@ -16,6 +15,8 @@ from fastbin._steps.spec import Size
 
 def loader_of(reader: Reader, recipe: Recipe, stopped: Callable[[], bool]) -> Loader:
     if isinstance(reader, RegionReader):
+        from fastbin._loading.regions import RegionLoader
+
         return RegionLoader(reader, recipe, stopped)
     return (_FunctionLoader if function_of(recipe) else Loader)(reader, recipe, stopped)
 

@@ -1,4 +1,4 @@
-"""The options of `convert` and `mount`."""
+"""The options of `convert`."""
 
 from argparse import ArgumentTypeError, BooleanOptionalAction
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from fastbin._options.source import SourceOptions
 from fastbin._options.values import (
     CALLBACK,
     COUNT,
-    SIZE,
     SWITCH,
     TEXT,
     Progress,
@@ -50,7 +49,7 @@ SHARD = ValueKind(_check_shard, type=_read_shard, metavar="I/N")
 _SCHEDULER = ValueKind(_check_scheduler, metavar="ADDRESS")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WorkOptions(Options):
     """For every command that makes tensors."""
 
@@ -61,7 +60,7 @@ class WorkOptions(Options):
     progress: Progress | None = option(CALLBACK)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WriteOptions(WorkOptions):
     """For those that store them."""
 
@@ -80,22 +79,11 @@ class WriteOptions(WorkOptions):
     dry_run: bool = option(SWITCH, "print count, shape and space; write nothing", default=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class JobOptions(SourceOptions, PackingOptions, SideFileOptions):
     """All but the recipe that decides what a tensor folder holds."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ConvertOptions(JobOptions, WriteOptions):
-    pass
-
-
-@dataclass(frozen=True, kw_only=True)
-class _MountMemory(WorkOptions):
-    memory: int | None = option(SIZE, "the size of the tensor cache (default: 128M, or what the workers need)")
-    overwrite: bool = option(SWITCH, "let the text files replace files that fastbin did not write", default=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class MountOptions(JobOptions, _MountMemory):
-    pass
+    """The flags of `convert`."""

@@ -15,7 +15,7 @@ from fastbin._options.values import (
 SIDE_FILES = ("info_file", "label_file", "list_file", "geometry_file", "aipp_config")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PackingOptions(Options):
     heading = "Name and pack the files"
 
@@ -28,7 +28,7 @@ class PackingOptions(Options):
     batch_axis: bool = option(SWITCH, "give the .npy file of one image a first axis of 1", default=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SideFileOptions(Options):
     heading = "Write text files beside the tensors"
 

@@ -36,7 +36,8 @@ def option(kind: ValueKind, help: str = "", *flags: str, default: Any = None, **
     return field(default=default, metadata={"option": Option(kind, help, flags, kind.argument | argument)})
 
 
-@dataclass(frozen=True, kw_only=True)
+# Each method that a dataclass generates slows every start, so the records of `convert` do without two.
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Options:
     """None stands for an option that was not given, and becomes its default."""
 

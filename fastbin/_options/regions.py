@@ -29,7 +29,7 @@ _BOXES = ValueKind(_check_boxes, metavar="WHICH")
 _CATEGORIES = ValueKind(lambda _, value: [str(each) for each in items(value)], action="append", metavar="ID")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RegionOptions(Options):
     heading = "Use boxes as the samples"
 

@@ -24,7 +24,7 @@ _GLOBS = ValueKind(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SourceOptions(RegionOptions):
     heading = "Choose the images and their labels"
 

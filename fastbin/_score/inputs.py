@@ -8,13 +8,13 @@ from pathlib import Path
 
 from fastbin._base.checks import PathLike
 from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._base.suffixes import IMAGE_SUFFIXES
 from fastbin._options.score import ResultOptions
 from fastbin._recipe.recipe import function_of
 from fastbin._score.label_file import LabelFile, split_words
 from fastbin._sources import open_source
 from fastbin._sources.classes import number_classes
 from fastbin._sources.finding import name_key
-from fastbin._sources.places import IMAGE_SUFFIXES
 from fastbin._sources.regions import as_samples
 from fastbin._sources.sample import Label, Sample, Sampling
 from fastbin._sources.source import split_archive

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from fastbin._base.errors import RefusedError
+from fastbin._base.suffixes import IMAGE_SUFFIXES
 from fastbin._base.text import decode_text
-from fastbin._sources.places import IMAGE_SUFFIXES, Place, has_image_suffix
+from fastbin._sources.places import Place, has_image_suffix
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z][A-Za-z0-9]*:/")  # Also a drive, or a URL.
 _SPLIT_FOLDER = re.compile(r"(?:images?_|imgs?_)?(train|val|test)(?:ing|id|idation)?[0-9]*(?:_?images|_?set)?")

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from fastbin._base.errors import RefusedError
+from fastbin._base.suffixes import IMAGE_FOLDER_SUFFIXES
 from fastbin._sources import webdataset
 from fastbin._sources.disk import Folder
-from fastbin._sources.places import IMAGE_FOLDER_SUFFIXES, Place
+from fastbin._sources.places import Place
 from fastbin._sources.reader import Reader
 from fastbin._sources.sample import Label
 from fastbin._sources.source import ARCHIVE_SUFFIXES, Source, form_of, split_archive

@@ -5,16 +5,10 @@ import os
 import re
 from collections.abc import Iterable
 
+from fastbin._base.suffixes import IMAGE_SUFFIXES
 from fastbin._sources.reader import Reader
 from fastbin._sources.source import Source
 
-# Exactly what torchvision.datasets.ImageFolder accepts.
-IMAGE_FOLDER_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-# HEIC and JPEG XL are here to fail by name, since skipping them would lose photographs.
-IMAGE_SUFFIXES = (
-    *IMAGE_FOLDER_SUFFIXES,
-    *(".jpe", ".jfif", ".gif", ".pbm", ".pnm", ".jp2", ".tga", ".avif", ".heic", ".heif", ".jxl"),
-)
 OTHER_SUFFIXES = (".json", ".txt", ".xml", ".csv", ".db", ".ini", ".bin", ".npy", ".info", ".ds_store", ".cls")
 SIGNATURE_BYTES = 12
 _SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|.{8}WEBP|BM.{4}\0{4}", re.DOTALL)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
+from fastbin._base.suffixes import IMAGE_SUFFIXES
 from fastbin._sources.finding import encodable
-from fastbin._sources.places import IMAGE_SUFFIXES
 
 SEPARATORS = ("\t", ",", ";", "|", " ")
 ENTRY = "\0"  # Stands for the image's entry in the rest of its line.

@@ -11,8 +11,9 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._base.suffixes import IMAGE_SUFFIXES
 from fastbin._sources import Source, open_source
-from fastbin._sources.places import IMAGE_SUFFIXES, has_image_suffix
+from fastbin._sources.places import has_image_suffix
 
 
 class TruthKind(NamedTuple):

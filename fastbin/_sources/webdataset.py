@@ -7,7 +7,6 @@ from fastbin._base.errors import ImageError
 from fastbin._base.text import decode_text
 from fastbin._sources.places import SIGNATURE_BYTES, Place
 from fastbin._sources.reader import Reader
-from fastbin._sources.rows import whole_number
 from fastbin._sources.sample import Label
 
 _MOST_BYTES = 256
@@ -40,6 +39,8 @@ def _key(image: str, files: dict[str, str]) -> str:
 
 
 def _number(reader: Reader, place: Place, name: str) -> int | None:
+    from fastbin._sources.rows import whole_number
+
     content = place.head(name)  # A compressed tar has kept this much, so it needs no further pass.
     if len(content) == SIGNATURE_BYTES:
         try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastbin._base.checks import PathLike
 from fastbin._base.errors import RefusedError
-from fastbin._sources.places import IMAGE_SUFFIXES
+from fastbin._base.suffixes import IMAGE_SUFFIXES
 from fastbin._store.damage import is_as_recorded
 from fastbin._store.result_record import Finished, finished_inputs
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fastbin._base.checks import PathLike
 from fastbin._base.errors import RefusedError
+from fastbin._base.suffixes import IMAGE_SUFFIXES
 from fastbin._system.files import is_stream, replacing, write_atomically
 
 _ATTRIBUTE = "user.fastbin"
@@ -52,10 +53,7 @@ class OutputFile:
 
     def _dataset_among(self, inputs: Iterable[PathLike | None]) -> PathLike | None:
         """The input folder that holds it, if it is an image or an XML annotation."""
-        import mimetypes
-
-        kind = mimetypes.guess_type(self.path.name)[0] or ""
-        if not kind.startswith("image/") and not kind.endswith("/xml"):
+        if self.path.suffix.lower() not in (*IMAGE_SUFFIXES, ".xml"):
             return None
         places = {*self.path.resolve().parents, *(self.path.parent.resolve() / self.path.name).parents}
         return next((each for each in inputs if each and os.path.isdir(each) and Path(each).resolve() in places), None)
