@@ -52,12 +52,24 @@ def explained(error: BaseException) -> str:
 
 
 def missing_extra(extra: str, error: ImportError) -> RefusedError:
-    # The name `fastbin` on PyPI is another project's, so the advice installs from a path.
     return RefusedError(
         f"this needs the [{extra}] extra ({error})",
-        f"Install it with: pipx install --force '/path/to/the/fastbin/checkout[{extra}]', "
+        f"Install it with: pipx install --force '{_requirement(extra)}', "
         "or with `uv tool install` or `pip install` if one of those installed fastbin",
     )
+
+
+def _requirement(extra: str) -> str:
+    """The name `fastbin` on PyPI is another project's, so this names the place that it was installed from."""
+    import json
+    from importlib import metadata
+
+    try:
+        origin = json.loads(metadata.distribution("fastbin").read_text("direct_url.json") or "")
+    except (metadata.PackageNotFoundError, ValueError):
+        return f"/path/to/the/fastbin/checkout[{extra}]"
+    vcs = origin.get("vcs_info")
+    return f"fastbin[{extra}] @ " + (f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"])
 
 
 def error_text(error: BaseException) -> str:

@@ -5,6 +5,7 @@ The bytes come from one buffer, and go past the page cache into reserved blocks.
 
 import mmap
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
@@ -52,12 +53,15 @@ def run_floor(
 ) -> None:
     """`decode` decodes an item's image, and gives the files that stand for its tensors."""
     waiting = iter(list(items))
+    decoding = threading.Semaphore(workers)  # The further threads only wait for the disk.
     memory = aligned(_BUFFER_BYTES)
     memory[:] = os.urandom(_PAGE) * (_BUFFER_BYTES // _PAGE)
 
     def work(_: int) -> None:
         for item in waiting:
-            for file in decode(item):
+            with decoding:
+                files = list(decode(item))
+            for file in files:
                 write_extents(file, memory, direct)
 
     with ThreadPoolExecutor(workers * THREADS_PER_WORKER) as pool:

@@ -25,6 +25,7 @@ from fastbin._system.machine import usable_cpus
 _log = logging.getLogger("fastbin")
 _USUAL_DISK = 2 * 10**9
 _ROUNDS = 3
+_TRIAL_PARTS = 10
 _MOST_IMAGES = 20_000
 _BLOCK = 4096
 _PREFETCHED = 2  # Batches that each of a DataLoader's workers keeps in shared memory.
@@ -122,14 +123,16 @@ def _race(
     if not (most := min(int(0.45 * budget / each), _MOST_IMAGES)):
         raise RefusedError(f"one image's tensors take {show_bytes(each)}", "give a --max-disk of three times that")
     count = min(max(4 * workers, 8), most)
-    with contextlib.closing(Contestants(source, recipe, count, workers, scratch)) as trial:
-        programs = _programs(trial, rival, workers)
-        trial.fastbin_in_memory()  # Compiles the kernels, if need be.
-        per_image = sum(program() for program in programs.values()) / count
-    left = max(seconds - (time.monotonic() - began), seconds / 4)
-    count = max(min(int(left / (_ROUNDS * per_image)), most), count)
-    while count > 1 and Contestants(source, recipe, count, workers, scratch).file_bytes() > budget / 2:
-        count = int(0.8 * count)  # Sizes vary by image.
+    # The first trial's few images show mostly fixed costs, so a second one takes a small part of the time.
+    for rounds in (_TRIAL_PARTS, _ROUNDS):
+        with contextlib.closing(Contestants(source, recipe, count, workers, scratch)) as trial:
+            programs = _programs(trial, rival, workers)
+            trial.fastbin_in_memory()  # Compiles the kernels, if need be.
+            per_image = sum(program() for program in programs.values()) / count
+        left = max(seconds - (time.monotonic() - began), seconds / 4)
+        count = max(min(int(left / (rounds * per_image)), most), count)
+        while count > 1 and Contestants(source, recipe, count, workers, scratch).file_bytes() > budget / 2:
+            count = int(0.8 * count)  # Sizes vary by image.
     with contextlib.closing(Contestants(source, recipe, count, workers, scratch)) as contestants:
         programs = _programs(contestants, rival, workers)
         differing: list[str | None] = []

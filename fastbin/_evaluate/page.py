@@ -26,6 +26,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; max-width: 66em; ma
 h2 { margin-top: 1.8em; border-bottom: 1px solid #ccc }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .25em 1.5em .25em 0; border-bottom: 1px solid #e4e4e4 }
+td { min-width: 9em }
 td, p, figcaption, h1 { overflow-wrap: anywhere }
 pre { background: #f5f5f5; padding: .8em; overflow-x: auto }
 img { max-width: 100% }
@@ -35,6 +36,7 @@ figure { margin: 0; font-size: 14px }
 figure img { width: 100%; height: 10em; object-fit: contain; background: #f5f5f5 }
 figcaption * { display: block }
 """
+_SHOWN_AS_RUNTIME = ("runtime", "provider's version", "list of provider options")
 _THUMBNAIL = (320, 320)
 _WORST_IMAGES = 24
 
@@ -142,7 +144,7 @@ def _thumbnails(photographs: Photographs, samples: list[Sample]) -> Iterator[tup
 def _add_origin(body: Element, sides: dict[str, Scored]) -> None:
     _add(body, "h2", "Models")
     facts = [side.table["model"]["runtime"] | side.table["model"] for side in sides.values()]
-    keys = dict.fromkeys(key for each in facts for key in each if key != "runtime")
+    keys = dict.fromkeys(key for each in facts for key in each if key not in _SHOWN_AS_RUNTIME)
     _add_table(body, ["", *sides], ([key, *(_as_text(each.get(key, "")) for each in facts)] for key in keys))
     record = sides["Model"].results.inputs.record
     assert record

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import fastbin
+from fastbin._base.errors import missing_extra
 from fastbin._bench import contestants, rival
 from fastbin._recipe.presets import PRESETS
 from tests.support import images, python, save
@@ -63,3 +64,17 @@ def test_without_torchvision_it_says_what_to_install_and_gives_the_rest(here):
 def test_the_rival_gives_each_presets_bytes(here, name):
     with open(save("a.jpg", 333, 301), "rb") as file:
         assert rival.tensor_of(PRESETS[name], file).tobytes() == PRESETS[name]("a.jpg").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("origin", "wanted"),
+    [
+        ({"url": "file:///a/b.whl"}, "'fastbin[verify] @ file:///a/b.whl'"),
+        ({"url": "ssh://h/r", "vcs_info": {"vcs": "git", "commit_id": "1f"}}, "'fastbin[verify] @ git+ssh://h/r@1f'"),
+    ],
+)
+def test_a_missing_extra_is_installed_from_where_fastbin_came(here, monkeypatch, origin, wanted):
+    Path("fastbin-1.dist-info").mkdir()
+    Path("fastbin-1.dist-info/direct_url.json").write_text(json.dumps(origin))
+    monkeypatch.syspath_prepend(here)
+    assert wanted in missing_extra("verify", ImportError()).fix
