@@ -34,6 +34,7 @@ from fastbin._score.opening import open_predictions
 from fastbin._score.predictions import Predictions
 from fastbin._score.provenance import origin_of
 from fastbin._serving.on_demand import OnDemandFolder
+from fastbin._store.results import ResultFolder
 
 Images = PathLike | Iterable[PathLike]
 _FOLDERS = ("query", "gallery")
@@ -113,9 +114,12 @@ class Evaluation:
         if options.baseline is None:
             return [functools.partial(_score, self.metric, opened(0), options.report is not None)]
         unwritten = {key: None for key in ("draw", "detections") if hasattr(self.metric, key)}
+        model, baseline = opened(0), opened(1)
+        for each in baseline:
+            each.options = replace(each.options, output=_counterpart(options.output, model[0].folder, each.folder))
         return [
-            functools.partial(_score, self.metric, opened(0), True),
-            functools.partial(_score, replace(self.metric, **unwritten), opened(1), True),
+            functools.partial(_score, self.metric, model, True),
+            functools.partial(_score, replace(self.metric, **unwritten), baseline, True),
             functools.partial(_compare, opened(1)[0], opened(0)[0], self._reading),
         ]
 
@@ -190,6 +194,14 @@ class Evaluation:
         finally:
             for source in sources:
                 source.close()
+
+
+def _counterpart(output: int | None, model: ResultFolder, baseline: ResultFolder) -> int | None:
+    """The baseline's output of the same name, as a converter may add, drop or reorder outputs."""
+    if output is None or output not in model.outputs or not (wanted := model.spec(output)):
+        return output
+    numbers = {spec.name: number for number in baseline.outputs if (spec := baseline.spec(number))}
+    return numbers.get(wanted.name, output)
 
 
 def _score(metric: Metric, results: list[Predictions], each_image: bool) -> Scored:

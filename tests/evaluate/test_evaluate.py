@@ -16,6 +16,7 @@ from fastbin._infer.runners.onnxruntime import OnnxRunner
 from fastbin._recipe.onnx_files import RECIPE_KEY
 from fastbin._score.metrics import METRICS, metric_named
 from tests.evaluate.tasks import COUNT, PLAIN, TASKS, top_k
+from tests.infer.onnx_models import save_graph
 from tests.infer.test_ascend import STAND_IN
 from tests.support import finish, start, wait_until
 
@@ -73,6 +74,16 @@ def test_the_drop_and_the_images_behind_it(cli, flags):
     table = report(cli, BOTH, flags)
     assert (table["baseline"]["top1"], table["drop"]) == pytest.approx((1, len(LOST) / COUNT))
     assert sorted(int(Path(one["image"]).stem) for one in table["differing_images"]) == LOST
+
+
+@pytest.mark.parametrize("kept", ["", "--results kept"])
+def test_the_baseline_is_scored_on_the_output_of_the_same_name(cli, kept):
+    top_k()
+    for model, outputs in (("off", "y, float[N, 3] z"), ("good", "z, float[N, 3] y")):
+        nodes = "p = GlobalAveragePool(x) y = Flatten(p) z = Neg(y)"
+        save_graph(f"(float[N, 3, 8, 8] x) => (float[N, 3] {outputs}) {{ {nodes} }}", f"{model}.onnx")
+    table = report(cli, BOTH, "--output 0", kept)
+    assert (table["top1"], table["baseline"]["top1"], table["baseline"]["output"]) == (1, 1, 1)
 
 
 def test_two_images_may_have_one_name(cli):
