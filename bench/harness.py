@@ -51,8 +51,8 @@ def optional(name):
 
 
 def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    first, *others = (f"| {' | '.join(map(str, line))} |" for line in (header, *rows))
+    return "\n".join([first, "|---" * len(header) + "|", *others])
 
 
 @dataclass

@@ -28,6 +28,6 @@ def recipes(bench):
             sys.exit(f"{preset}: the script's files are not fastbin's")
         floor = {"floor": bench.rival("floor", preset, count=count)} if preset in _WITH_FLOOR else {}
         ours, theirs, *floors = bench.interleaved(_programs(bench, preset, count) | floor).values()
-        for title, times in zip((f"`{preset}`", f"The floor of `{preset}`"), (ours, *floors), strict=False):
-            rows.append([title, count, f"{times:.2f}", f"{theirs:.2f}", f"{theirs.median / times.median:.2f}"])
-    return table(["Preset", "Images", "fastbin, seconds", "The script, seconds", "Time / fastbin's"], rows)
+        over_floor = f"{ours.median / floors[0].median:.2f}" if floors else ""
+        rows.append([f"`{preset}`", count, f"{ours:.2f}", f"{theirs.median / ours.median:.2f}", over_floor])
+    return table(["Preset", "Images", "fastbin, seconds", "Script / fastbin", "fastbin / floor"], rows)

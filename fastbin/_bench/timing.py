@@ -10,7 +10,7 @@ class Times(list[float]):
         return statistics.median(self)
 
     def __format__(self, spec: str) -> str:
-        spread = f"{min(self):{spec}} to {max(self):{spec}}" if len(self) > 1 else "one run"
+        spread = f"{min(self):{spec}}-{max(self):{spec}}" if len(self) > 1 else "once"
         return f"{self.median:{spec}} ({spread})"
 
 

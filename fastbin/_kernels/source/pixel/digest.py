@@ -1,6 +1,16 @@
 """A 64-bit digest of rows that may come in any order. Rows of zeros add nothing, so holes need not be read.
 
-It is part of the folder format; docs/format.md gives the arithmetic.
+It is part of the folder format:
+
+1. Cut the bytes into rows of `row_bytes` (65,536 for an image file). Pad each row with zeros to a multiple of 128
+   bytes, and read it as blocks of 32 little-endian uint32 lanes.
+2. Start each row with a state of 32 zeros. For each block, per lane and modulo 2**32, compute
+   `state = (state + block) * 0x2C1B3C6D` and `state ^= state >> 15`.
+3. Sum `state * (2 * row + 1)` over the rows, counted from 0, per lane and modulo 2**32.
+4. Read the sums as 16 little-endian uint64 words. Starting from 0, compute
+   `digest = (digest + word) * 0x5851F42D4C957F2D` modulo 2**64 for each. Store it as a signed number.
+
+In a `.npy` file, each digest is XORed with the header's CRC-32. Batch padding has no digest and must be zero.
 """
 
 from numba import int64, uint64

@@ -1,4 +1,9 @@
-"""Tells from a file's content whether OpenCV decodes it as Pillow does, and how large the image is."""
+"""Tells from a file's content whether OpenCV decodes it as Pillow does, and how large the image is.
+
+A plain JPEG has 8 bits, Huffman codes, one or three components, and complete segments and scans up to EOI. A plain PNG
+has complete and valid common chunks, and no animation, 16-bit grey, colour profile, or compressed or international
+text.
+"""
 
 from typing import Any
 
