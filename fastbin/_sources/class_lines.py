@@ -12,6 +12,9 @@ _NUMBER_HEADING = re.compile(
 )
 _NAME_HEADING = re.compile(rf"(?i)(?:(?:{_CLASS}|display|sign)[ _-]?)?(?:names?|名称?)|{_CLASS}|target")
 _OTHER_HEADING = re.compile(r"(?i).*(?:count|images|samples|total|width|height|size|数量).*|[rgbn]|red|green|blue")
+_TITLE_WORD = re.compile(rf"{_CLASS}|names?|list|species")
+_TITLE_CELL = re.compile(r"(?:\w+_)?id|code|folder|description")
+_RULE = re.compile(r"[-=*|:+ ]{3,}|//.+|.+[\[(]")  # Under a heading, or from a program's source.
 _TOP_LINES = 6  # A heading is looked for in so many.
 _MOST_COLUMNS = 64
 
@@ -55,6 +58,15 @@ def _is_heading(cell: str) -> bool:
     return bool(_NUMBER_HEADING.fullmatch(cell) or _NAME_HEADING.fullmatch(cell)) and cell != "#"
 
 
+def _may_be_remark(line: str) -> bool:
+    return len(line) > 1 and (line[0] == "#" or line[-1] == ":" or bool(_RULE.fullmatch(line)))
+
+
+def _title_words(line: str) -> set[str]:
+    words = filter(_TITLE_WORD.fullmatch, re.split(r"[\W_]+", line.lower()))
+    return {*words, *filter(_TITLE_CELL.fullmatch, re.split(r"\s*[\t,;|]\s*", line.lower()))}
+
+
 def _by_line(lines: list[str]) -> Iterator[ClassReading]:
     def reading(how: str, kept: list[str]) -> ClassReading:
         names = (line if len(line) == 1 else line.strip(",;\t ") for line in kept)
@@ -70,9 +82,11 @@ def _by_line(lines: list[str]) -> Iterator[ClassReading]:
     yield reading("by its line", body)
     if not all(body[heading < 0 :]):  # Only a blank first line is plainly a background without a name.
         yield reading("if blank lines do not count", list(filter(None, body)))
-    if any(remarks := [len(line) > 1 and (line[0] == "#" or line[-1] == ":") for line in body]):
+    if any(remarks := list(map(_may_be_remark, body))):
         kept = [line for line, remark in zip(body, remarks, strict=True) if not remark]
         yield reading(f"if {body[remarks.index(True)]!r} is not a class", kept)
+    if heading < 0 and body[1:] and _title_words(body[0]) - _title_words(body[1]):  # Not as in "class 1", "class 2".
+        yield reading(f"if {body[0]!r} is a heading", body[1:])
     if body[1:] and [whole_number(line) is not None for line in body] == [True] + [False] * len(body[1:]):
         yield reading(f"if the {body[0]} at the top is not a class", body[1:])
 
@@ -87,7 +101,9 @@ def _numbered(lines: list[str], separator: str) -> Iterator[ClassReading]:
     for at, cells in enumerate(rows[:_TOP_LINES]):
         if any(whole_number(cell) is not None for cell in cells):
             break
-        if len(cells) > 1 and any(_is_heading(cell.lstrip("#")) for cell in cells):
+        below = rows[at + 1] if separator != " " and at + 1 < len(rows) else []
+        above_numbers = len(below) == len(cells) and any(whole_number(cell) is not None for cell in below)
+        if len(cells) > 1 and (above_numbers or any(_is_heading(cell.lstrip("#")) for cell in cells)):
             headings = [cell.lstrip("#") or cell for cell in cells]
             rows = rows[at + 1 :]
             break
@@ -106,7 +122,11 @@ def _numbered(lines: list[str], separator: str) -> Iterator[ClassReading]:
         numbers = {at: numbers[at] for at in (*distinct, -1)}
     titles = {column: headings[column] if headings and column < len(headings) else "" for column in numbers}
     named = [column for column in numbers if _NUMBER_HEADING.fullmatch(titles[column])]
-    named = named or [column for column in numbers if re.fullmatch(rf"(?i){_CLASS}|target", titles[column])]
+    labelled = [column for column in numbers if re.fullmatch(rf"(?i){_CLASS}|target", titles[column])]
+    if len(headings) > len(numbers) and not any(re.match(rf"(?i){_CLASS}", titles[column]) for column in named):
+        # Beside a column of labels, a plain `index` may only count the rows.
+        named += [column for column in labelled if len(set(numbers[column])) == len(rows)]
+    named = named or labelled
     varying = [column for column, found in numbers.items() if len(set(found) - {None}) > 1 or len(rows) == 1]
     others = [x for x in varying if not (_OTHER_HEADING.fullmatch(titles[x]) or _NAME_HEADING.fullmatch(titles[x]))]
 
@@ -114,6 +134,8 @@ def _numbered(lines: list[str], separator: str) -> Iterator[ClassReading]:
         at = len(cells) if column is None else column % len(cells)
         if separator == " " and len(cells) != len(headings):
             texts = [" ".join(cells[:at]), " ".join(cells[at + 1 :])]
+            if len(numbers) > 1:  # As in "sky 128 64 0", where no number has a better claim than the others.
+                texts.append(" ".join(cell for cell in cells if whole_number(cell) is None))
         else:
             kept = [place for place in range(len(cells)) if place != at]
             words = [x for x in kept if x not in numbers or _NAME_HEADING.fullmatch(titles[x])]
