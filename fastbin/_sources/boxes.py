@@ -13,6 +13,7 @@ import numpy as np
 from fastbin._base.errors import ImageError, RefusedError
 from fastbin._options.regions import BOX_WORDS
 from fastbin._sources.box_files import BoxEntry, BoxFile, ImageKey, annotations_of, key_of, read_box_file
+from fastbin._sources.labels import images_named
 from fastbin._sources.reader import Reader
 from fastbin._sources.sample import Label, Region
 from fastbin._sources.views import View
@@ -131,16 +132,19 @@ def _by_name(images: Reader, file: BoxFile, path: str) -> _Targets:
         for spelling in (name, base, stem, _COCO_PREFIX.sub("", stem)):
             places[key_of(spelling)].add(place)
     listed = {image.key: image for image in file.images or ()}
+    entries = {key: image.name for key, image in listed.items()} or {box.image: str(box.image) for box in file.boxes}
+    entries = {key: entry.replace("\\", "/") for key, entry in entries.items()}
+    # Other folders may have images of the same names.
+    paths = dict.fromkeys(entry for entry in entries.values() if "/" in entry)
+    meant = images_named(path, paths, images.names, images.source.images) if paths else {}
     targets: _Targets = {}
-    for key in dict.fromkeys(entry.image for entry in file.boxes):
-        if listed and key not in listed:
-            continue
-        given = listed[key].name if listed else key
-        slashed = str(given).replace("\\", "/")
-        found = sorted(places.get(key_of(slashed)) or places.get(slashed.rpartition("/")[2]) or ())
+    for key in dict.fromkeys(box.image for box in file.boxes if box.image in entries):
+        entry = entries[key]
+        found = sorted(places.get(key_of(meant.get(entry, "") if "/" in entry else entry), ()))
+        found = [place for place in found if images.names[place] == meant.get(entry)][:1] or found
         if len(found) > 1:
             raise RefusedError(
-                f"{path}: the image {given!r} may be {images.describe(found[0])} or {images.describe(found[1])}",
+                f"{path}: the image {entry} may be {images.describe(found[0])} or {images.describe(found[1])}",
                 "give only one of their folders as the source, or the annotation file that has these ids",
             )
         if found:
@@ -153,6 +157,8 @@ def _chosen(file: BoxFile, path: str, posed: bool, options: dict) -> list[BoxEnt
     if not boxes:
         fix = "give a file such as person_keypoints_val2017.json" if posed else "give a file that has some"
         raise RefusedError(f"{path} has no {'object with a labelled keypoint' if posed else 'boxes'}", fix)
+    if all(max(entry.box) < 2 for entry in boxes) and any(0 < side < 1 for entry in boxes for side in entry.box[2:]):
+        raise RefusedError(f"{path}: the boxes are fractions of their images", "write x, y, width and height in pixels")
     if "box_category" in options:
         present = {entry.category for entry in boxes}
         categories = set()

@@ -11,8 +11,10 @@ from fastbin._sources.rows import ENTRY, GROUPED_NUMBER, LABEL_HEADING, column_n
 from fastbin._sources.sample import Label
 from fastbin._sources.tables import Table, read_table
 
-_BOXES = re.compile(r"\S+(?: [-0-9.]+){4}")
+_BOXES = re.compile(r"\S+(?: [-0-9.]+){4}|[0-9]+(?:,[0-9]+){4}")
 _BOXES_OF_ONE_CLASS = re.compile(r"([^\W0-9]\S*)(?: [-0-9.]+){4}(?: \1(?: [-0-9.]+){4})*")  # As in Kaggle's ImageNet.
+_NO_VALUE = re.compile(r"(?i)nan|n/a|<na>|null|#[a-z/0]+[!?]?|(?-i:NA)")  # As pandas, R and spreadsheets write it.
+_OTHER_HEADING = re.compile(r"(?i)width|height|size|split|subset|fold")
 
 
 def column_labels(table: Table, wanted: str | None, notes: list[str], as_text: bool = False) -> list[Label] | None:
@@ -36,6 +38,9 @@ def column_labels(table: Table, wanted: str | None, notes: list[str], as_text: b
     numbers = {text: whole_number(text) for text in set(texts.values())}
     if None not in numbers.values():
         return [numbers[texts[rest]] or 0 for rest in table.rests]
+    if all(_NO_VALUE.fullmatch(text) for text, number in numbers.items() if number is None):
+        odd = next(rest for rest, text in texts.items() if numbers[text] is None)
+        raise RefusedError(f"{table.where(odd)}: the label is {texts[odd]}", "give every image one label, or none")
     if all(GROUPED_NUMBER.fullmatch(text) for text, number in numbers.items() if number is None):
         odd = next(rest for rest, text in texts.items() if numbers[text] is None)
         cause = f"{table.where(odd)}: {texts[odd]!r} may have decimals or a thousands separator"
@@ -61,9 +66,19 @@ def _label_rule(table: Table, wanted: str | None, as_text: bool) -> Callable[[st
             f"{table.path} has no label column {wanted!r}", f"give a number from 1, or a heading ({there})"
         )
     counts_rows = image > 0 and _counts_rows(table) and not LABEL_HEADING.fullmatch((headings or [""])[0])
+    if wanted is None and len(headings) == len(first) == 2:
+        title = headings[1 - image]
+        if _OTHER_HEADING.fullmatch(title) or (image and title.lower() in ("id", "index")):
+            cause = f"{table.path}: the column {title!r} may not hold labels"
+            raise RefusedError(cause, f"if it does, add --label-column {2 - image}")
+    # A surplus cell moves the cells after it, and may be a part of the last one.
+    exposed = not (wanted or "").isdecimal() and (abs((column or 0) - image) > 1 or column == len(headings) - 1)
 
     def in_column(rest: str) -> str:
         cells, place = table.cells(rest)
+        if exposed and len(cells) - place + image > len(headings):
+            cause = f"{table.where(rest)} has more cells than the heading"
+            raise RefusedError(cause, "put quotes around a cell that holds the separator, or name every column")
         at = place + (column or 0) - image
         return cells[at] if 0 <= at < len(cells) else ""
 
@@ -157,6 +172,30 @@ class _ByName:
         """How many folders agree, also above the source: val/1.jpg is closer to 1.jpg in val than train/1.jpg is."""
         pairs = zip(_parts(entry)[-2::-1], [*self._root, *_parts(name)][-2::-1], strict=False)
         return next((count for count, pair in enumerate(pairs) if not _same(*pair)), len(_parts(entry)) - 1)
+
+
+def images_named(path: str, entries: Collection[str], images: Sequence[str], root: str) -> dict[str, str]:
+    """The image in `root` that each entry means, if any. The entries may also be of other folders beside it."""
+    lookup = _ByName(images, root)
+    found = {}
+    for entry in entries:
+        if len(names := lookup.match(entry).names) > 1:
+            raise two_files(f"{path}: {entry}", *names[:2])
+        if names:
+            found[entry] = names[0]
+    closeness = {entry: lookup.closeness(entry, name) for entry, name in found.items()}
+    above = {entry: closeness[entry] - name.count("/") for entry, name in found.items()}
+    most = max(above.values(), default=0)
+    first_with: dict[str, str] = {}
+    for entry, name in found.items():
+        if above[entry] == most or closeness[entry] == len(_parts(entry)) - 1:
+            check_split(f"{path}: ", entry, root, name)
+            if (other := first_with.setdefault(name, entry)) != entry:
+                raise RefusedError(
+                    f"{path}: {other} and {entry} may both be {name}",
+                    "give as the source the folder that holds both, or remove one of them",
+                )
+    return {entry: name for name, entry in first_with.items()}
 
 
 class _AnyImage:

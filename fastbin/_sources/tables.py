@@ -225,7 +225,7 @@ def _read_lines(
 
 def _is_row(table: Table, entry: str, rest: str) -> bool:
     """A row whose name is mistyped, or whose image is gone, must keep its place and fail as a missing image."""
-    if not entry:
+    if not entry or entry.startswith("sep="):  # Excel's first line.
         return False
     if not table.layout.suffixed and " " not in entry and table.entries:
         return True

@@ -23,6 +23,7 @@ def tree(here):
         "n07/1.jpg 9\nn02/2.jpg 8\nn02/1.jpg 7\nn05/1.jpg 3\n",
         "label,path\n9,old/val/n07/1.jpg\n8,old/val/n02/2.jpg\n7,old/val/n02/1.jpg\n",
         "Width,ClassId,Path\n30,9,Val/n07/1.jpg\n30,8,Val/n02/2.jpg\n30,7,Val/n02/1.jpg\n",
+        "sep=,\nid,label\nn07/1,9\n2,8\nn02/1,7\n",
         "label,id\n9,n07/1\n8,2\n7,n02/1\n",
         "D:\\train\\n02\\1.jpg,1\nD:\\val\\n02\\1.jpg,7\nD:\\val\\n02\\2.jpg,8\nD:\\val\\n07\\1.JPEG,9\n",
     ],
@@ -40,6 +41,10 @@ def test_labels_are_joined_by_name(tree, content):
         ("n02/1.jpg 1\n2.jpg 2\nn07/1.jpg 3\n2.jpg 4\n", "lines 2 and 4: n02/2.jpg has two labels"),
         ("train/n02/1.jpg 1\ntrain/n02/2.jpg 2\ntrain/n07/1.jpg 3\n", "train/n02/1.jpg belongs to a different split"),
         ("n02/1.jpg;1\nn02/2.jpg;1.000\nn07/1.jpg;3\n", "line 2: '1.000' may have decimals or a thousands"),
+        ("n02/1.jpg,1\nn02/2.jpg,NaN\nn07/1.jpg,3\n", "line 2: the label is NaN"),
+        ("path,note,label\nn02/1.jpg,a,1\nn02/2.jpg,b,4,2\nn07/1.jpg,c,3\n", "line 3 has more cells than the heading"),
+        ("id,path\n17,n02/1.jpg\n23,n02/2.jpg\n5,n07/1.jpg\n", "the column 'id' may not hold labels"),
+        ("n02/1.jpg 1,1,5,5,0\nn02/2.jpg 1,1,5,5,2\nn07/1.jpg 1,1,5,5,2\n", "is not one class"),
         ("x.jpg 1\n", "names an image of the source"),
     ],
 )
