@@ -110,7 +110,12 @@ def _check_labels(job: Job, sidecar: Sidecar) -> None:
 
 
 def _check_replaceable(job: Job, sidecar: Sidecar) -> None:
-    sidecar.file.check(overwrite=True, inputs=[*job.reader.source.inputs, *job.other_inputs])
+    inputs = [*job.reader.source.inputs, *job.other_inputs]
+    if job.reader.source.kind == "annotations" and sidecar.path.is_file():
+        from fastbin._sources.datasets import text_files
+
+        inputs += text_files(job.reader.source)
+    sidecar.file.check(overwrite=True, inputs=inputs)
     with contextlib.suppress(FileNotFoundError):  # Another shard has just removed it.
         is_file = sidecar.path.is_file() and not is_stream(sidecar.path)
         if is_file and not (job.overwrite or sidecar.file.is_own() or says_nothing_new(job, sidecar)):

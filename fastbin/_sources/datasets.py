@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from fastbin._sources import voc, yolo
-from fastbin._sources.source import dataset_form
+from fastbin._sources.source import Source, dataset_form
 
 
 def coco_table(path: str | os.PathLike[str], split: str | None = None, images: str | None = None) -> Any:
@@ -21,3 +21,11 @@ def coco_table(path: str | os.PathLike[str], split: str | None = None, images: s
     path = os.fspath(path)
     form = dataset_form(path)
     return form and {"yolo": yolo, "voc": voc}[form].coco_table(path, split, images) | {"form": form}
+
+
+def text_files(source: Source) -> list[str]:
+    """The lists and label files that a dataset leads to, which are inputs though no flag names them."""
+    split = source.options.get("split")
+    if dataset_form(source.path) == "yolo":
+        return yolo.text_files(source.path, split, source.detail)
+    return [voc.split_file(source.path, split)] if split else []

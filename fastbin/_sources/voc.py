@@ -2,6 +2,7 @@
 
 import math
 import os
+import unicodedata
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -47,9 +48,12 @@ def voc_images(path: str, split: str | None, images: str | None) -> tuple[Place 
     return (finder.place if finder else None), named
 
 
+def split_file(folder: str, split: str) -> str:
+    return os.path.join(os.path.dirname(folder), "ImageSets", "Main", f"{split}.txt")
+
+
 def _split(folder: str, split: str) -> list[str]:
-    file = os.path.join(os.path.dirname(folder), "ImageSets", "Main", f"{split}.txt")
-    return [split_cells(line)[0] for _, line in lines_of(read_text(file, MAX_LIST_BYTES))]
+    return [split_cells(line)[0] for _, line in lines_of(read_text(split_file(folder, split), MAX_LIST_BYTES))]
 
 
 def _beside(folder: str, stems: list[str], found: list[VocImage]) -> Finder | None:
@@ -95,7 +99,7 @@ def _parsed(file: str) -> VocImage:
     objects: list[tuple[str, list[float], int]] = []
     for each in root.findall("object"):  # Not deeper: a person's <part> has a name and a box too.
         left, top, right, bottom = (number(each, f"bndbox/{key}", True) for key in ("xmin", "ymin", "xmax", "ymax"))
-        name = (each.findtext("name") or "").strip()
+        name = unicodedata.normalize("NFC", each.findtext("name") or "").strip()
         if not name or right < left or bottom < top:
             cause = "a box that ends before it begins" if name else "no <name>"
             raise RefusedError(f"{file}: object {len(objects) + 1} has {cause}", "correct it")
@@ -111,6 +115,8 @@ def coco_table(path: str, split: str | None, images: str | None) -> dict[str, An
     place, found = voc_images(path, split, images)
     names = {name for image in found for name, _, _ in image.objects}
     stated = names == set(VOC_CLASSES) or (names <= set(VOC_CLASSES) and all(image.official for image in found))
+    if split and not stated:  # A split that lacks a class must not renumber the others.
+        names |= {name for image in voc_images(path, None, images)[1] for name, _, _ in image.objects}
     numbers = {name: number for number, name in enumerate(VOC_CLASSES if stated else sorted(names))}
     entries = []
     objects: list[dict[str, Any]] = []

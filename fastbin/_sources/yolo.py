@@ -45,6 +45,12 @@ def yolo_images(path: str, split: str | None, images: str | None) -> YoloImages:
     return YoloImages(place, names, label_files)
 
 
+def text_files(path: str, split: str | None, images: str | None) -> list[str]:
+    """The lists and label files that belong to the split."""
+    lists = [] if os.path.isdir(path) else _parts(path, _settings(path), split)
+    return lists + yolo_images(path, split, images).label_files
+
+
 def split_holding(path: str | os.PathLike[str], folder: str) -> str | None:
     """The split of a data.yaml, or of a labels folder, whose images are those in `folder`."""
     path = os.fspath(path)

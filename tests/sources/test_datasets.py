@@ -128,3 +128,30 @@ def test_other_paths_are_no_such_dataset_and_a_folder_of_images_stays_one(here):
     save("in/b.jpg")
     write("in/a.xml", xml("dog"))
     assert names("in") == ["a.jpg", "b.jpg"] and len(coco_table("in")["images"]) == 1
+
+
+def test_a_voc_class_has_one_number_in_every_split_and_spelling(here):
+    for number, name in enumerate(["ant", "e\u0301meu", "\xe9meu", "fox"]):
+        write(f"voc/Annotations/{number}.xml", xml(name))
+    write("voc/ImageSets/Main/val.txt", "1\n2\n3\n")
+    assert objects(coco_table("voc", "val")) == [(1, 2), (2, 2), (3, 1)]
+
+
+@pytest.mark.parametrize(
+    ("source", "file"),
+    [
+        ("set/data.yaml", "set/labels/val/a.txt"),
+        ("set/data.yaml", "set/val.txt"),
+        ("set/labels", "set/labels/val/a.txt"),
+        ("voc/Annotations --split val", "voc/ImageSets/Main/val.txt"),
+    ],
+)
+def test_a_datasets_own_text_files_are_never_replaced(cli, yolo, source, file):
+    write("set/val.txt", "./images/val/a.jpg\n")
+    write("set/data.yaml", "val: val.txt\nnc: 3\n")
+    save("voc/JPEGImages/1.jpg")
+    write("voc/Annotations/1.xml", xml("dog"))
+    write("voc/ImageSets/Main/val.txt", "1\n")
+    before = Path(file).read_bytes()
+    result = cli(f"convert {source} out --overwrite --list-file {file}", SMALL)
+    assert result.code == 2 and "is an input" in result.err and Path(file).read_bytes() == before
