@@ -47,7 +47,10 @@ _ROLES = re.compile(
 @functools.lru_cache(maxsize=1 << 12)
 def _scenes(folder: PurePath) -> dict[str, str]:
     """The folders' names by what is left without those words: `val_images` and `val_masks` are both `val`."""
-    return {scene: part for part in folder.parts if (scene := _ROLES.sub("", part.lower()))}
+    spelt = {
+        part: re.sub(r"(?<=[0-9])[\W_]+(?=[0-9])", "N", part.lower()) for part in folder.parts
+    }  # 1_11 is not 11_1.
+    return {scene: part for part, text in spelt.items() if (scene := _ROLES.sub("", text))}
 
 
 class TruthFiles:

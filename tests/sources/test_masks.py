@@ -201,3 +201,9 @@ def test_an_image_that_is_left_out_keeps_its_mask(cli):
     for command in (f"{convert} --mask-out ids", "score miou results --inputs out"):
         result = cli(command, "--masks masks")
         assert result.code == 2 and "no masks for s2/0.jpg" in result.err
+
+
+def test_folders_whose_digits_are_grouped_differently_share_no_mask(here):
+    save("masks/11_1/0.png")
+    files = TruthFiles(MASKS, Path("masks"))
+    assert not files.paired(["1_11/0.jpg"]) and files.paired(["11-1/0.jpg"]) == {"11-1/0.jpg": Path("11_1/0.png")}
