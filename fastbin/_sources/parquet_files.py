@@ -38,7 +38,8 @@ class _File(NamedTuple):
 def _described(name: str) -> _File:
     folder, base = os.path.split(name)
     stem = _NOISE.sub("", base)
-    if match := _NUMBERED.fullmatch(stem):
+    # The folds of a cross-validation are splits.
+    if (match := _NUMBERED.fullmatch(stem)) and (match[3] or not (match[1] or "").lower().endswith("fold")):
         return _File(folder, match[1] or "", int(match[2]), int(match[3]) if match[3] else None)
     return _File(folder, stem, None, None)
 

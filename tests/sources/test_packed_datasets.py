@@ -75,6 +75,7 @@ def test_only_the_files_of_one_split_are_joined(cli, chosen, others):
         (["test-00000-of-00001", "test-00000-of-00002", "test-00001-of-00002"], "two different sets"),
         (["test", "test-00000-of-00001"], "two different sets"),
         (["test_hard"], "holds the splits test_hard"),
+        (["test/fold_1", "test/fold_2"], "holds the splits fold_1, fold_2"),
     ],
 )
 def test_mixed_or_incomplete_sets_are_refused(cli, files, message):
