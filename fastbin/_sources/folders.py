@@ -82,6 +82,7 @@ def tree(source: Source) -> Reader:
         filled = {name.partition("/")[0] for name in others if not os.path.basename(name).startswith(".")}
         stray = [folder for folder in empty if folder in filled and folder < classes[int(labels[-1])]]
         reader.label_problem = rank_problem({name: rank for rank, name in enumerate(classes)}) or _stray(place, stray)
+        reader.label_problem = reader.label_problem or _unknown_order(source, classes)
         reader.notes += filter(None, [reader.label_problem, *_label_notes(place, classes, empty)])
     return reader
 
@@ -98,6 +99,19 @@ def rank_problem(ranks: Mapping[str, int]) -> str:
                 "order by `LC_ALL=C ls FOLDER > FILE`"
             )
     return ""
+
+
+def _unknown_order(source: Source, classes: list[str]) -> str:
+    """Names in a DOS code page stay bytes, which do not sort as the folders did."""
+    unusual = [os.fsencode(name) for name in classes if not name.isascii()]
+    if len(unusual) < 2 or all(name.decode(errors="ignore").encode() == name for name in unusual):
+        return ""
+    if not (archive := split_archive(source.path)) or form_of(archive[0]) != "zip":
+        return ""
+    return (
+        f"the class folders in {source.path} are named in an unknown encoding, so their order is unknown. "
+        "Pack them again with UTF-8 names, or add --labels FILE"
+    )
 
 
 def _stray(place: Place, folders: list[str]) -> str:

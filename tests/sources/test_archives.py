@@ -200,3 +200,13 @@ def test_a_zip_from_windows_gives_its_folders_names_and_labels(here, encoding, f
             archive.writestr(info, path.read_bytes())
     assert listing("pets.zip") == listing("pets")
     assert listing(f"pets.zip/{classes[0]}") == listing(f"pets/{classes[0]}")
+
+
+def test_classes_in_an_unknown_encoding_get_no_numbers(cli):
+    with zipfile.ZipFile("pets.zip", "w") as archive:
+        for name in ("âne", "élan"):  # Their bytes sort the other way.
+            info = _StoredName(name)
+            info.stored = f"{name}/1.jpg".encode("cp437")
+            archive.writestr(info, save("1.jpg").read_bytes())
+    result = cli("convert pets.zip out --names index --label-file labels", SMALL)
+    assert result.code == 2 and "their order is unknown" in result.err
