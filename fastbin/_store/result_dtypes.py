@@ -34,8 +34,12 @@ def possible_dtypes(
     words = np.frombuffer(content + bytes(-len(content) % 8), np.uint64)
     if not words.any():  # Zeros are zeros in any dtype.
         return [next((each for each in candidates if each in fitting), candidates[0])]
+    if "float32" in candidates and _are_dequantised(words):
+        return ["float32"]
+    # A few bytes among zeros, as in a confident softmax, may lie in the places of a wider type by chance.
+    sparse = np.count_nonzero(words.view(np.uint8)) < min(_MARGIN_BITS, len(words) / 2)
     rounded = "float64" in candidates and _may_be_round_doubles(words)
-    widened = _widened(words, candidates)
+    widened = None if sparse else _widened(words, candidates)
     candidates = [each for each in candidates if not widened or each.startswith("float") or each == widened]
     # What repeats tells nothing new, and would favour the widest reading.
     firsts = np.sort(np.unique(words, return_index=True)[1])
@@ -49,12 +53,27 @@ def possible_dtypes(
         left += [dtype for dtype in floats if dtype != "float16"]
     elif all(dtype.endswith("int16") for dtype in left) or (left == ["float16"] and _are_bytes_alike(words)):
         left += [dtype for dtype in candidates if dtype.endswith("int8")]
+    if "float32" not in left and (sparse or (rounded and len(words) < _MARGIN_BITS)):
+        left += [dtype for dtype in ("float32", "uint8") if dtype not in left and bits.get(dtype, math.inf) < math.inf]
     left = [dtype for dtype in left if dtype in fitting] or left
     rival = min((bits[dtype] for dtype in left if dtype != "float32"), default=math.inf)
     leads = "float32" in left and bits["float32"] + len(words) // 2 <= rival and not (rounded and "float64" in left)
     if leads and not strict and _are_plain(words, len(content) // 4):
         return ["float32"]
     return [each for each in left if not (f"u{each}" in left and words.view(each).min() >= 0)]
+
+
+def _are_dequantised(words: np.ndarray) -> bool:
+    """Whether as float32 they are an 8-bit model's multiples of one step. Their halves repeat, as float16 does."""
+    values = words.view(np.float32)
+    values = np.unique(abs(values[words.view(np.uint32) << 1 != 0]))
+    if len(values) > 255 or not ((values >= 2.0**-20) & (values < 2.0**14)).all():
+        return False
+    unrounded = values[values.view(np.uint16)[::2] != 0]
+    if len(np.unique(np.frexp(unrounded)[0])) < 3:  # Fewer, or round ones, may be multiples by chance.
+        return False
+    levels = np.outer(np.arange(1, 256), values / values[-1])
+    return bool(np.isclose(levels, levels.round(), rtol=4e-7, atol=0).all(axis=1).any())
 
 
 def _are_plain(words: np.ndarray, count: int) -> bool:

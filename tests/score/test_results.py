@@ -74,6 +74,39 @@ def test_bytes_are_read_rightly_or_not_at_all(shape, seed):
         assert values.dtype != "float32" or readings == ["float32"]
 
 
+@pytest.mark.parametrize("shape", [(2, 10), (5, 10), (20, 3)])
+@pytest.mark.parametrize("step", [0.05, 0.1173, 1 / 255])
+def test_dequantised_float32_needs_no_flag(shape, step):
+    for seed in range(10):
+        values = np.float32(np.random.default_rng(seed).normal(0, 20, shape).round()) * np.float32(step)
+        assert possible_dtypes(map(bytes, values)) == ["float32"]
+
+
+@pytest.mark.parametrize("dtype, value", [("uint8", 255), ("float32", 0.75)])
+def test_a_few_values_among_zeros_prove_no_wider_dtype(dtype, value):
+    for places in ([8], [8, 48, 96], [1, 5, 7]):
+        assert dtype in possible_dtypes(map(bytes, np.eye(1000, dtype=dtype)[places] * value))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "float32"])
+def test_class_maps_are_read_rightly(dtype):
+    maps = np.random.default_rng(0).integers(0, 19, (4, 64)).repeat(16, axis=1).astype(dtype)
+    assert possible_dtypes(map(bytes, maps)) == [dtype]
+
+
+@pytest.mark.parametrize("count, classes", [(1, 1000), (5, 2), (20, 3), (100, 10)])
+@pytest.mark.parametrize("lead", [0, 8])
+def test_float32_of_a_good_or_a_bad_model_needs_no_flag(here, count, classes, lead):
+    random = np.random.default_rng(0)
+    labels = random.integers(0, classes, count)
+    logits = random.normal(0, 2, (count, classes)) + lead * np.eye(classes)[labels]
+    Path("labels.txt").write_text("".join(f"im{index}.jpg {label}\n" for index, label in enumerate(labels)))
+    for rows in (logits, np.exp(logits) / np.exp(logits).sum(1, keepdims=True), np.float16(logits)):
+        for index, row in enumerate(rows):
+            write_result("out", f"im{index}", np.float32(row))
+        assert fastbin.score("top-k", "out", labels="labels.txt")["top1"] == np.mean(rows.argmax(1) == labels)
+
+
 def test_bytes_of_unknown_sign_are_refused_with_both_flags(cli):
     write_all("out", np.int8(SCORES * 10))
     fails(cli("score top-k out --labels labels.txt"), 2, "--dtype uint8", "--dtype int8")
