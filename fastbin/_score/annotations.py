@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fastbin._base.errors import RefusedError
 from fastbin._base.limits import MAX_ANNOTATION_BYTES
 from fastbin._base.text import read_text
 from fastbin._score.inputs import stem_of
 from fastbin._sources import Source
 from fastbin._sources.datasets import coco_table
+from fastbin._sources.finding import name_key
 from fastbin._sources.sample import Sample
 from fastbin._sources.source import dataset_form
 from fastbin._sources.yolo import split_holding
@@ -102,8 +105,8 @@ class Annotations:
             image: CocoEntry = {side: int(_number(one, side, f"image {key}")) for side in ("width", "height")}
             image |= {"id": ids[key], "file_name": name}
             self.images.append(image)
-            self._by_stem[stem_of(name)].append(image)
-            self._by_name[name].append(image)
+            self._by_stem[name_key(stem_of(name))].append(image)
+            self._by_name[name_key(name)].append(image)
         return ids
 
     def __len__(self) -> int:
@@ -118,12 +121,13 @@ class Annotations:
         return entry | {"image_id": image_id, "category_id": self._written_categories[entry["category_id"]]}
 
     def image_of(self, sample: Sample) -> CocoEntry:
-        found = self._by_stem.get(stem_of(sample.name), [])
+        found = self._by_stem.get(name_key(stem_of(sample.name)), [])
         if len(found) > 1:
-            parts = sample.name.split("/")
+            name = name_key(sample.name)
+            parts = name.split("/")
             endings = ("/".join(parts[start:]) for start in range(len(parts)))
             exact = next((self._by_name[ending] for ending in endings if ending in self._by_name), [])
-            found = exact or [image for image in found if image["file_name"].endswith("/" + sample.name)] or found
+            found = exact or [image for image in found if name_key(image["file_name"]).endswith("/" + name)] or found
         if len(found) != 1:
             raise RefusedError(
                 f"{self.path} has {len(found) or 'no'} images named {sample.name}",
@@ -141,6 +145,11 @@ class Annotations:
                 "convert the images that were annotated",
             )
         return found[0]
+
+
+def corners_of(objects: list[CocoEntry]) -> np.ndarray:
+    boxes = np.array([one["bbox"] for one in objects], float).reshape(-1, 4)
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
 
 def _dataset(path: Path, source: Source | None) -> Any:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from fastbin._base.checks import PathLike
 from fastbin._base.errors import FastbinError, RefusedError
-from fastbin._score.annotations import Annotations, CocoEntry
+from fastbin._score.annotations import Annotations, CocoEntry, corners_of
 from fastbin._score.detector_options import DetectorMetric
 from fastbin._score.drawing import ImagesToDraw, draw_detections
 from fastbin._score.heads import HEADS
@@ -128,11 +128,6 @@ class DetectionReader:
         names = {category["id"]: category["name"] for category in self.truth.categories}
         boxes = [one["bbox"] for one in self.truth.objects(self._frames.images[sample.name])]
         return draw_detections(photograph, found, map(decoded, found.masks or ()), boxes, names)
-
-
-def corners_of(objects: list[CocoEntry]) -> np.ndarray:
-    boxes = np.array([one["bbox"] for one in objects], float).reshape(-1, 4)
-    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
 
 def _mistakes(found: Detections, objects: list[CocoEntry]) -> int:

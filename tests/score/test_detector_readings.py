@@ -276,3 +276,37 @@ def test_detections_replace_only_their_own(cli):
     assert_perfect(cli, "--head boxes --detections train.json --overwrite")
     assert_perfect(cli, "--head boxes --detections train.json")
     assert json.loads(Path("train.json").read_text())[0]["bbox"] == [16, 8, 64, 48]
+
+
+@pytest.mark.parametrize(
+    "box, words",
+    [([8, 20, 32, 24], "x, y, width, height"), (IN_TENSOR[[1, 0, 3, 2]], "y1, x1, y2, x2")],
+)
+def test_other_forms_of_boxes_are_not_scored_as_corners(cli, box, words):
+    annotate([1], [1, 1, 1])
+    write_outputs([rows(0, box)] * 3)
+    fails(cli(SCORE, "--head boxes"), 2, words, "--postprocess")
+
+
+def test_image_pixels_that_lie_inside_the_tensor_are_asked_about(cli):
+    annotate([1], [1, 1, 1], recipe=fastbin.preset("yolo", size=256))
+    write_outputs([rows(0, BOX)] * 3)
+    assert_perfect(cli, "--head boxes", "--box-units image")
+    assert report_of(cli(SCORE, "--head boxes --box-units tensor"))["box"][0] == 0
+
+
+def test_annotations_may_name_an_image_in_another_unicode_form(cli):
+    table = annotate([1], [1])
+    table["images"][0]["file_name"] = "Jose\u0301.jpg"
+    Path("truth.json").write_text(json.dumps(table))
+    write_result("named", "Jos\u00e9", rows(0, BOX)[0])
+    assert fastbin.score("coco", "named", annotations="truth.json", head="boxes")["box"][0] == pytest.approx(1)
+
+
+def test_a_function_that_returns_image_pixels_is_asked_about(here):
+    annotate([1], [1, 1, 1], recipe=fastbin.preset("yolo", size=256))
+    write_outputs([rows(0, BOX)] * 3)
+    given = {"inputs": "bins", "annotations": "truth.json", "postprocess": lambda outputs, _: outputs[0].reshape(1, 6)}
+    with pytest.raises(fastbin.FastbinError, match="--box-units image"):
+        fastbin.score("coco", "out", **given)
+    assert fastbin.score("coco", "out", box_units="image", **given)["box"][0] == pytest.approx(1)

@@ -25,6 +25,7 @@ class FunctionHead(Boxes):
         # The first answers also settle the units and the numbering.
         self._answers: dict[str, list[Detections]] = {}
         self.settle_units()
+        self.require_one_reading()
 
     def units_of_fractions(self) -> str:
         return self.frames.units_of_fractions()

@@ -25,6 +25,7 @@ class MmdetMasks(Boxes):
         self.outputs = self.first_outputs("boxes with scores", "labels", "masks")
         self._layout = layout_of(self.outputs[:2], ["bbbbs l"])
         self.settle_units()
+        self.require_one_reading()
         for batch in self.results.batches:
             if count := len(next(self.read(batch)).scores):
                 if (planes := self._masks(batch, count).shape[2]) > 1:

@@ -79,7 +79,7 @@ class YoloV8(Head):
         if not cuts:
             raise FastbinError(
                 f"{self.outputs[0].path(batch)} does not hold boxes with scores from 0 to 1, for any number of classes",
-                "check --head",
+                "check --head, or read another layout with --postprocess MODULE:NAME",
             )
         width, height = self.frames.of(batch)[0].geometry.size
         cells = {sum(math.ceil(width / step) * math.ceil(height / step) for step in each) for each in _STRIDES}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastbin._base.errors import RefusedError
-from fastbin._score.annotations import Annotations, CocoEntry
+from fastbin._score.annotations import Annotations, CocoEntry, corners_of
 from fastbin._score.detector_options import DetectorMetric
 from fastbin._score.metrics import MetricTable, read_from
 from fastbin._score.predictions import Predictions
@@ -55,7 +55,6 @@ class _Matches:
         self._hits = {category["id"]: bytearray() for category in truth.categories}
 
     def add(self, image: CocoEntry, found: "Detections") -> None:
-        from fastbin._score.detection import corners_of
         from fastbin._score.heads.nms import iou_table
 
         objects = self._truth.objects(image)
