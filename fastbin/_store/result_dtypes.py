@@ -37,7 +37,7 @@ def possible_dtypes(
     if "float32" in candidates and _are_dequantised(words):
         return ["float32"]
     # A few bytes among zeros, as in a confident softmax, may lie in the places of a wider type by chance.
-    sparse = np.count_nonzero(words.view(np.uint8)) < min(_MARGIN_BITS, len(words) / 2)
+    sparse = np.count_nonzero(words.view(np.uint8)) < min(_ENOUGH, len(words) / 2)
     rounded = "float64" in candidates and _may_be_round_doubles(words)
     widened = None if sparse else _widened(words, candidates)
     candidates = [each for each in candidates if not widened or each.startswith("float") or each == widened]
