@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import fastbin
+from fastbin._base.errors import RefusedError
 from fastbin._base.text import printable
 from fastbin._cli.arguments import Parser, keywords_from
 from fastbin._cli.messages import ProgressBar, say
@@ -41,6 +42,8 @@ def _compare(args: argparse.Namespace) -> int:
     with ProgressBar("images", args.quiet) as progress:
         report = fastbin.compare(args.a, args.b, progress=progress, **keywords_from(args, CompareOptions))
     misses = [miss for output in report["outputs"] for miss in _misses(output, args.min_cosine, args.max_difference)]
+    if args.min_cosine is not None and not misses:
+        _require_zero_points(report["outputs"], args.min_cosine)
     if args.json:
         print(json.dumps({"ok": not misses, **report}))
     elif misses or not args.quiet:
@@ -53,6 +56,17 @@ def _compare(args: argparse.Namespace) -> int:
     if len(misses) > _OUTPUTS_SHOWN:
         say(f"and {len(misses) - _OUTPUTS_SHOWN:,} more like these; --json has every output")
     return 1 if misses else 0
+
+
+def _require_zero_points(outputs: list[dict[str, Any]], min_cosine: float) -> None:
+    """Around a zero point of 128, even unrelated values have a cosine of 0.99."""
+    for output in outputs:
+        if (centred := output["min_centred_cosine"]) is not None and centred < min_cosine:
+            raise RefusedError(
+                f"{_title(output)} holds {output['dtype_a']} values, whose lowest cosine is {output['min_cosine']:.6f} "
+                f"as they are stored, and {centred:.6f} if their zero point is their mean",
+                "give --scale-a SCALE,ZERO and --scale-b SCALE,ZERO, or --scale-a 1 --scale-b 1 for real values",
+            )
 
 
 def _title(output: dict[str, Any]) -> str:
@@ -83,6 +97,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         outputs = [outputs[place] for place in notable_outputs(report)]
     for output in outputs:
         yield _OUTPUT.format(title="O" + _title(output)[1:], **output)
+        if output["min_centred_cosine"] is not None:
+            yield "  lowest cosine if the zero point is the mean: {min_centred_cosine:.6f}".format(**output)
         if output["top1_changed"] is not None:
             yield f"  top-1 changed: {output['top1_changed']:,}"
         for one in output["worst"]:

@@ -22,7 +22,7 @@ _JUMP = 3  # Times the largest error before it.
 _NEGLIGIBLE = 30  # Times smaller than the largest error of all.
 _COUNTS = ("non_finite_a", "non_finite_b", "non_finite_unequal", "non_finite_one_side")
 MEASURES = np.dtype(
-    [(name, "f8") for name in ("cosine", "difference", "relative", "error")]
+    [(name, "f8") for name in ("cosine", "difference", "relative", "error", "centred")]
     + [(name, "i8") for name in (*_COUNTS, "top1_a", "top1_b", "values")]
 )
 
@@ -73,6 +73,7 @@ class Comparison:
             "dtype_a": pair.a.dtype,
             "dtype_b": pair.b.dtype,
             "min_cosine": float(table["cosine"].min()),
+            "min_centred_cosine": float(table["centred"].min()) if pair.unscaled else None,
             "mean_cosine": float(table["cosine"].mean()),
             "error": float(table["error"].mean()),
             "max_difference": float(table["difference"].max()),
@@ -166,7 +167,7 @@ def _first_jump(outputs: list[MetricTable]) -> MetricTable | None:
 
 def _measures(a: np.ndarray, b: np.ndarray) -> tuple:
     """One row of MEASURES. Places where either value is not finite are counted, and left out of the differences."""
-    product = length_a = length_b = squares = difference = relative = 0.0
+    product = length_a = length_b = squares = total = difference = relative = 0.0
     non_finite = np.zeros(len(_COUNTS), np.int64)
     for start in range(0, len(a), _PIECE):
         with np.errstate(invalid="ignore"):
@@ -185,6 +186,7 @@ def _measures(a: np.ndarray, b: np.ndarray) -> tuple:
         length_a += float(x @ x)
         length_b += float(y @ y)
         squares += float(gaps @ gaps)
+        total += float(x.sum() + y.sum()) if a.dtype.kind in "iu" else 0
         difference = max(difference, gaps.max(initial=0))
         relative = max(relative, (gaps / np.where(x, np.abs(x), np.inf)).max(initial=0))
     lengths = np.sqrt(length_a) * np.sqrt(length_b)
@@ -193,7 +195,10 @@ def _measures(a: np.ndarray, b: np.ndarray) -> tuple:
     if non_finite[-1]:
         cosine = 0.0
         error = 1.0
-    return cosine, difference, relative, error, *non_finite, _best_class(a), _best_class(b), len(a)
+    # 2ab / (|a|² + |b|²) about the values' mean. No zero point that both sides share gives a cosine much lower.
+    spread = length_a + length_b - total**2 / max(2 * len(a), 1)
+    centred = 1 - squares / spread if squares and spread > 0 else 1.0
+    return cosine, difference, relative, error, centred, *non_finite, _best_class(a), _best_class(b), len(a)
 
 
 def _best_class(values: np.ndarray) -> int:

@@ -24,6 +24,11 @@ class OutputPair(NamedTuple):
     def name(self) -> str | None:
         return self.a.name or self.b.name
 
+    @property
+    def unscaled(self) -> bool:
+        """Whether both sides may be quantised, and are compared as they are stored."""
+        return not any(self.scales) and all(_may_be_steps(np.dtype(side.dtype)) for side in (self.a, self.b))
+
     def rows(self, batch: TensorFile) -> list[np.ndarray]:
         """Each side's real values, with a flat row per image."""
         a, b = (output.rows(batch, same_size=False, finite=False) for output in (self.a, self.b))
@@ -115,10 +120,14 @@ def _with_dtypes(a: ModelOutput, b: ModelOutput) -> tuple[ModelOutput, ModelOutp
     return (sure, other) if sure is a else (other, sure)
 
 
+def _may_be_steps(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize <= 2
+
+
 def _require_real_values(pair: OutputPair) -> None:
     """Quantised integers count steps. They stand against other numbers only with a scale, or where they agree."""
     dtypes = [np.dtype(output.dtype) for output in (pair.a, pair.b)]
-    steps = [dtype.kind in "iu" and dtype.itemsize <= 2 for dtype in dtypes]
+    steps = list(map(_may_be_steps, dtypes))
     unscaled = [side for side in (0, 1) if steps[side] and not pair.scales[side]]
     if not unscaled or (dtypes[0] == dtypes[1] and len(unscaled) == 2):
         return

@@ -153,6 +153,16 @@ def test_quantised_results_are_compared_in_real_values(cli):
     assert fastbin.compare("c", "b")["outputs"][0]["max_difference"] == 0.25
 
 
+def test_a_zero_point_does_not_lift_the_cosine_over_its_limit(cli):
+    steps = np.round(SCORES / 0.3) + 128
+    for folder, values in (("a", steps), ("unrelated", steps[::-1]), ("near", steps + np.eye(*steps.shape))):
+        write_all(folder, np.uint8(values), form="npy")
+    fails(cli("compare a unrelated --min-cosine 0.98"), 2, "--scale-a SCALE,ZERO")
+    assert cli("compare a unrelated --min-cosine 0.98 --scale-a 0.3,128 --scale-b 0.3,128").code == 1
+    assert cli("compare a unrelated --min-cosine 0.98 --scale-a 1 --scale-b 1").code == 0
+    assert cli("compare a near --min-cosine 0.98").code == 0
+
+
 def test_top1_is_given_only_for_class_scores(cli):
     write_all("a", SCORES.reshape(11, 1, 5, 6), form="npy"), write_all("b", -SCORES)
     assert fastbin.compare("a", "b")["outputs"][0]["top1_changed"] is None
