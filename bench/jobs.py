@@ -60,7 +60,16 @@ def small(bench):
     for job in ("veri", "faces", "cifar10"):
         megabytes, _ = _checked(bench, job, {})["fastbin"]
         ours, floor = bench.interleaved(_programs(bench, job, {})).values()
-        rows.append([f"`{job}`", f"{COUNTS[job]:,}", f"{ours:.2f}", f"{floor:.2f}", f"{ours.median / floor.median:.2f}", megabytes])
+        rows.append(
+            [
+                f"`{job}`",
+                f"{COUNTS[job]:,}",
+                f"{ours:.2f}",
+                f"{floor:.2f}",
+                f"{ours.median / floor.median:.2f}",
+                megabytes,
+            ]
+        )
     return table(["Job", "Images", "fastbin, seconds", "The floor, seconds", "Ratio", "Peak MB"], rows)
 
 

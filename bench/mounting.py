@@ -124,11 +124,9 @@ def mount(bench, listed=_LISTED, count=_READ):
             wholes[name].append(whole)
     bench.clear()
     header = [f"`retinamask`, {count} images", "Tensors read per second", "Seconds from the start to the last byte"]
-    bare, copied = (rates[_MOUNT].median / rates[name].median for name in (_STREAM, _COPIED))
     return (
         f"{table(header, [[name, f'{rates[name]:.0f}', f'{wholes[name]:.2f}'] for name in ways])}\n\n"
-        f"The mount is read at {bare:.2f} times the rate of the untouched stream and {copied:.2f} times that of the "
-        f"copied one. It is {wholes[_STORED].median / wholes[_MOUNT].median:.2f} times as fast as storing and reading. "
+        f"Mounting is {wholes[_STORED].median / wholes[_MOUNT].median:.2f} times as fast as storing and reading. "
         + _readiness(bench, listed)
     )
 

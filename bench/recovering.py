@@ -78,19 +78,15 @@ def recover(bench, seeds=range(1000, 1200)):
     seconds = sorted(outcome.seconds for outcome in outcomes.values())
     exact = [outcome for outcome in outcomes.values() if not outcome.failure]
     elsewhere = [outcome for outcome in exact if not outcome.holds_elsewhere]
-    rows = [
-        ["Recovered, byte for byte", f"{len(exact)} of {len(outcomes)} ({len(exact) / len(outcomes):.1%})"],
-        [f"Of those, also equal on {_UNSEEN} photographs that it was not given", len(exact) - len(elsewhere)],
-        ["Not equal there, having named an open choice", sum(outcome.left_open for outcome in elsewhere)],
-        ["Not equal there, having named none", sum(not outcome.left_open for outcome in elsewhere)],
-        ["Seconds: median", f"{statistics.median(seconds):.1f}"],
-        ["Seconds: 95th percentile", f"{seconds[len(seconds) * 95 // 100]:.1f}"],
-        ["Seconds: longest", f"{seconds[-1]:.1f}"],
-    ]
+    named = sum(outcome.left_open for outcome in elsewhere)
+    text = (
+        f"{len(exact)} of {len(outcomes)} recipes were recovered exactly, in a median of {statistics.median(seconds):.1f} s "
+        f"and at most {seconds[-1]:.1f} s. On {_UNSEEN} further photographs, {len(elsewhere)} gave other bytes; "
+        f"{named} of these had reported an undecided choice."
+    )
     failures = [
         [seed, ", ".join(map(step_words, hidden_recipe(seed).steps)), outcome.failure, f"{outcome.seconds:.1f}"]
         for seed, outcome in outcomes.items()
         if outcome.failure
     ]
-    listed = table(["Seed", "Recipe not recovered", "Result", "Seconds"], failures) if failures else "None failed."
-    return f"{table(['Random recipes', ''], rows)}\n\n{listed}"
+    return f"{text}\n\n{table(['Seed', 'Recipe not recovered', 'Result', 'Seconds'], failures)}" if failures else text

@@ -92,6 +92,6 @@ def scoring(bench, images=160, queries=_QUERIES, gallery=_GALLERY):
     shutil.rmtree(folder)
     return (
         table([f"RetinaMask, {images} images", "Seconds", "Times fastbin's"], rows)
-        + f"\n\nThe 24 figures differ by at most {gap:.1g}. Re-identification of {queries:,} queries in a gallery of "
+        + f"\n\nThe 24 metrics differ by at most {gap:.1g}. Re-identification of {queries:,} queries in a gallery of "
         f"{gallery:,}, with {_FEATURE:,} values each, takes {seconds:.1f} s and {megabytes} MB at its peak."
     )

@@ -89,7 +89,7 @@ class Evaluation:
 
     def _fed(self, runners: list[Runner], source: Images, place: PathLike) -> tuple[OnDemandFolder, list[FedModel]]:
         options = self.options
-        if not self.metric.numbers_labels:
+        if not self.metric.numbers_labels or options.boxes:
             options = replace(options, classes=None)
         if self.metric.text_labels and options.labels:  # The source would read 007 as a number.
             options = replace(options, **_SOURCE_LABELS)  # type: ignore[arg-type]
@@ -104,7 +104,7 @@ class Evaluation:
         """The source has numbered its own labels. A file of labels is read again, for names that match nothing."""
         options = self.options
         labelled = {key: getattr(options, key) for key in _SOURCE_LABELS} if options.labels else {}
-        classes = options.classes if options.labels or not self.metric.numbers_labels else None
+        classes = options.classes if options.labels or options.boxes or not self.metric.numbers_labels else None
         same = {key: getattr(options, key) for key in ("output", "partial", "workers", "overwrite")}
         return CompareOptions(classes=classes, **labelled, **same)
 

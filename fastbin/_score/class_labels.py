@@ -5,10 +5,13 @@ import contextlib
 import numpy as np
 
 from fastbin._base.errors import FastbinError, RefusedError
+from fastbin._options.regions import BOX_WORDS
 from fastbin._score.inputs import Inputs
 from fastbin._score.predictions import ModelOutput, Predictions
+from fastbin._sources.boxes import category_names
 from fastbin._sources.classes import class_count
 from fastbin._sources.folders import place_at, rank_problem
+from fastbin._sources.source import dataset_form
 
 WITH_BACKGROUND = 1001
 _LIFT = 0.3  # Of top-1, for a numbering to be worth a word.
@@ -24,10 +27,10 @@ def class_labels(results: Predictions) -> np.ndarray:
                 f"{origin} has the label {odd.label!r}, which is not a class number, for {odd.name}",
                 "give --classes FILE with the model's classes in order",
             )
+        inputs = "" if results.inputs.record else ", or --inputs with a tensor folder that has labels"
         raise RefusedError(
             f"{origin} has no label for {odd.name}",
-            "give --labels FILE with each image's name and class number, or --inputs with a tensor folder that has "
-            "labels",
+            f"give --labels FILE with each image's name and class number{inputs}",
         )
     return np.array([sample.label for sample in samples])
 
@@ -68,6 +71,8 @@ def label_offset_for(
     if offset is None and inputs.labels_number_folders:
         offset = _folder_offset(inputs, labels, chosen, classes)
     elif offset is None:
+        if not inputs.classes and not results.options.labels:
+            _require_all_categories(inputs, chosen, classes)
         offset = _background_offset(inputs, labels, chosen) if classes == WITH_BACKGROUND else 0
     outside = (labels + offset < 0) | (labels + offset >= (classes or np.inf))
     if outside.any():
@@ -102,6 +107,20 @@ def _folder_offset(inputs: Inputs, labels: np.ndarray, chosen: np.ndarray, class
         "give --classes FILE with the model's classes in order, or --label-offset 0 if the folders are its first "
         "classes",
     )
+
+
+def _require_all_categories(inputs: Inputs, chosen: np.ndarray, classes: int | None) -> None:
+    """VOC's files have no numbers, so a box's label is a rank among the names, like a class folder's."""
+    source = inputs.record.manifest.source if inputs.record else None
+    if not source or source.options.get("boxes") not in BOX_WORDS or dataset_form(source.path) != "voc":
+        return
+    count = len(category_names(source))
+    if count != classes and (classes or chosen.max() >= count):
+        raise RefusedError(
+            f"the labels of {inputs.origin} are the sorted positions of {count:,} class name(s), and the model has "
+            "a different number of classes",
+            "give --classes FILE with the model's classes in order, or --label-offset 0 if these are its first classes",
+        )
 
 
 def _folder_count(inputs: Inputs) -> int:

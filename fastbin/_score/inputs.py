@@ -13,6 +13,7 @@ from fastbin._options.score import ResultOptions
 from fastbin._recipe.recipe import function_of
 from fastbin._score.label_file import LabelFile, split_words
 from fastbin._sources import open_source
+from fastbin._sources.boxes import category_names
 from fastbin._sources.classes import number_classes
 from fastbin._sources.finding import name_key
 from fastbin._sources.regions import as_samples
@@ -227,7 +228,10 @@ def _numbered_by(path: PathLike, inputs: Inputs, relabelled: bool) -> Inputs:
         source = inputs.record.manifest.source
         options = {key: value for key, value in source.options.items() if key not in ("classes", "sample", "seed")}
         source = replace(source, options=options)
-        if source.numbers_folders:
+        if "boxes" in source.options:
+            categories = category_names(source)
+            labels = [categories.get(label, label) for label in labels]
+        elif source.numbers_folders:
             labels = [sample.image.partition("/")[0] for sample in samples]
         elif isinstance(labels[0], int) and (inputs.classes or source.kind not in ("list", "paths")):
             # The record has numbers only, and the source has the words.

@@ -16,6 +16,7 @@ from fastbin._sources.box_files import BoxEntry, BoxFile, ImageKey, annotations_
 from fastbin._sources.labels import images_named
 from fastbin._sources.reader import Reader
 from fastbin._sources.sample import Label, Region
+from fastbin._sources.source import Source
 from fastbin._sources.views import View
 from fastbin._steps.box_warp import BoxXYWH
 from fastbin._steps.spec import Size
@@ -121,6 +122,15 @@ def _read(images: Reader, wanted: str) -> tuple[list[BoxEntry], _Targets]:
     else:
         targets = _by_name(images, file, path)
     return _chosen(file, path, wanted == "keypoints", source.options), targets
+
+
+def category_names(source: Source) -> dict[Label, str]:
+    """By id, for a source of boxes. A detector's results use those of the source's annotations."""
+    wanted = source.options["boxes"]
+    categories = {} if wanted in BOX_WORDS else read_box_file(wanted, with_boxes=False).categories
+    if not categories and source.kind == "annotations":
+        categories = annotations_of(source, with_boxes=False).categories
+    return {key: str(each["name"]) for key, each in categories.items() if "name" in each}
 
 
 def _by_name(images: Reader, file: BoxFile, path: str) -> _Targets:

@@ -15,9 +15,10 @@ import fastbin
 from fastbin._infer.runners.onnxruntime import OnnxRunner
 from fastbin._recipe.onnx_files import RECIPE_KEY
 from fastbin._score.metrics import METRICS, metric_named
-from tests.evaluate.tasks import COUNT, PLAIN, TASKS, top_k
+from tests.evaluate.tasks import COUNT, PLAIN, TASKS, colour, picture, top_k
 from tests.infer.onnx_models import save_graph
 from tests.infer.test_ascend import STAND_IN
+from tests.score.test_voc import write_xml
 from tests.support import finish, start, wait_until
 
 BOTH = f"evaluate top-k in off.onnx --baseline good.onnx {PLAIN}"
@@ -84,6 +85,20 @@ def test_the_baseline_is_scored_on_the_output_of_the_same_name(cli, kept):
         save_graph(f"(float[N, 3, 8, 8] x) => (float[N, 3] {outputs}) {{ {nodes} }}", f"{model}.onnx")
     table = report(cli, BOTH, "--output 0", kept)
     assert (table["top1"], table["baseline"]["top1"], table["baseline"]["output"]) == (1, 1, 1)
+
+
+def test_vocs_sorted_names_are_not_taken_for_a_larger_models_classes(cli):
+    top_k()
+    for name, kind in (("blue", 2), ("red", 0)):
+        picture(f"JPEGImages/{name}.png", colour(1, kind))
+        write_xml(name, [(name, False, [0, 0, 7, 7])], (8, 8))
+    Path("classes.txt").write_text("red\ngreen\nblue\n")
+    source = f"Annotations --boxes annotations {PLAIN}"
+    assert cli("run", source.replace(" ", " out ", 1), "--onnx good.onnx").code == 0
+    for words in ("score top-k out", f"evaluate top-k {source.replace(' ', ' good.onnx ', 1)}"):
+        result = cli(words)
+        assert result.code == 2 and "--classes FILE" in result.err
+        assert report(cli, words, "--classes classes.txt")["top1"] == 1
 
 
 def test_two_images_may_have_one_name(cli):
