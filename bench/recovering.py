@@ -80,8 +80,9 @@ def recover(bench, seeds=range(1000, 1200)):
     elsewhere = [outcome for outcome in exact if not outcome.holds_elsewhere]
     named = sum(outcome.left_open for outcome in elsewhere)
     text = (
-        f"{len(exact)} of {len(outcomes)} recipes were recovered exactly, in a median of {statistics.median(seconds):.1f} s "
-        f"and at most {seconds[-1]:.1f} s. On {_UNSEEN} further photographs, {len(elsewhere)} gave other bytes; "
+        f"{len(exact)} of {len(outcomes)} recipes were recovered exactly, in a median of "
+        f"{statistics.median(seconds):.1f} s and at most {seconds[-1]:.1f} s. "
+        f"On {_UNSEEN} further photographs, {len(elsewhere)} gave other bytes; "
         f"{named} of these had reported an undecided choice."
     )
     failures = [
