@@ -60,7 +60,7 @@ _JOBS = {
     "Joining labels to {:,} folders": (_labels, 600),
     "{:,} Parquet rows in groups of 100": (_small_groups, 5000),
     "One row group with the same image in {:,} rows": (_repeated_image, 400),
-    "Listing {:,} images of 4000x4000 in tiles of 256 every 128": (_tiles, 100),
+    "Listing {:,} images of 4000x4000 in tiles of 256 every 128": (_tiles, 30),
 }
 
 

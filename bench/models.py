@@ -54,7 +54,7 @@ def models(bench):
     times = bench.interleaved({name: ours for name, (ours, _) in programs.items()} | {"floor": floor})
     rows = [
         [
-            *(name, f"{times[name]:.2f}", f"{seconds:.2f} (one run; {start:.1f} to start)", f"{times['floor']:.2f}"),
+            *(name, f"{times[name]:.2f}", f"{seconds:.2f} (once; {start:.1f} to start)", f"{times['floor']:.2f}"),
             *(f"{seconds / times[name].median:.2f}", f"{times[name].median / times['floor'].median:.2f}"),
         ]
         for name, (seconds, start) in processors.items()

@@ -2,9 +2,9 @@
 
 Addresses and records stay inside this package: the rest of fastbin uses the classes that pack them.
 
-- Resizing computes only the window that survives the crop. OpenCV's linear resize is fused on x86-64. Its other
-  resamplers, linear on ARM, warps and the float stage call OpenCV. Steps that do not fit one pass, such as a crop
-  before a resize, take a further pass.
+- Resizing computes only the window that survives the crop. On x86-64, OpenCV's linear resize is fused, and its area
+  resize has a kernel of its own. Its other resamplers, those on ARM, warps and the float stage call OpenCV. Steps that
+  do not fit one pass, such as a crop before a resize, take a further pass.
 - `simd.py` gives numba a vector type in plain LLVM IR, which becomes SSE2, AVX2, AVX-512 or NEON.
   `loader.compile_kernels("--assembly")` shows the result.
 - Normalising and quantising follow the uint8 geometry, so they are a table of 256 entries per channel, built with the

@@ -32,8 +32,9 @@ _FUSED = {
     "torchvision-bicubic": records.BICUBIC,
     "torchvision-lanczos": records.LANCZOS,
 }
-# OpenCV's ARM builds hand some linear resizes to other libraries, which round differently.
-if platform.machine() == "x86_64":
+# OpenCV's ARM builds hand some resizes to other libraries, and fuse multiplying with adding, which round differently.
+OPENCV_IS_PLAIN = platform.machine() == "x86_64"
+if OPENCV_IS_PLAIN:
     _FUSED["opencv-linear"] = records.OPENCV_LINEAR
 _ORDERS = {"12.1": records.ORDER_12_1, "12.2": records.ORDER_12_2, "13.0": records.ORDER_13_0}
 

@@ -2,14 +2,17 @@
 
 import abc
 from collections.abc import Callable
+from typing import TypeGuard
 
 import numpy as np
 
 from fastbin._base.errors import RefusedError
+from fastbin._kernels.area import area_resized
 from fastbin._kernels.prepared import PreparedImage, render
 from fastbin._pixels.decode import ImageLike, pixels_of
-from fastbin._pixels.passes import Pass, Planner
+from fastbin._pixels.passes import OPENCV_IS_PLAIN, Pass, Planner
 from fastbin._steps.geometry import geometry_of
+from fastbin._steps.resize import Resize
 from fastbin._steps.spec import Spec
 from fastbin._steps.step import Step
 from fastbin._steps.tiles import Tiles
@@ -106,7 +109,12 @@ class FusedPipeline(Pipeline):
         return self._passes(width, height)[-1].placement.stored_bytes
 
 
+def _takes_area_kernel(step: Step) -> TypeGuard[Resize]:
+    return isinstance(step, Resize) and step.resampler == "opencv-area" and not step.factor and OPENCV_IS_PLAIN
+
+
 def _sample(each: Pass, pixels: np.ndarray, swap: bool) -> PreparedImage:
     for step in each.before:
-        pixels = np.ascontiguousarray(step._apply(pixels, swap))
+        made = area_resized(pixels, step._size(*pixels.shape[1::-1])) if _takes_area_kernel(step) else None
+        pixels = np.ascontiguousarray(step._apply(pixels, swap)) if made is None else made
     return PreparedImage(pixels, swap, each.placement)

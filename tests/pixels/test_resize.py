@@ -71,6 +71,16 @@ def test_a_pinned_order_equals_two_single_axis_resizes(old, new, order):
     assert resized(np.asarray(image), "pillow-bilinear", new, order) == wanted
 
 
+@given(new=st.tuples(st.integers(32, 400), st.integers(1, 99)), more=st.tuples(sides, sides), grey=st.booleans())
+@example(new=(1001, 3), more=(1, 2), grey=True)  # The first cell covers under a thousandth of its second pixel.
+def test_shrinking_by_area(new, more, grey):
+    pixels = noise(new[0] + more[0], new[1] + more[1], more[0])
+    pixels = pixels[..., 0].copy() if grey else pixels
+    step = Resize(resampler="opencv-area", width=new[0], height=new[1])
+    recipe = Recipe(steps=[step], decoder="opencv-grey" if grey else "opencv", layout="hwc", dtype="uint8")
+    assert recipe(pixels).tobytes() == by_library(pixels, "opencv-area", new)
+
+
 def test_the_pass_order_changes_bytes():
     pixels = noise(333, 500)
     assert len({resized(pixels, "pillow-bilinear", (224, 224), order) for order in ("12.1", "13.0")}) == 2

@@ -13,7 +13,7 @@ import numba
 from fastbin._kernels.source import target
 from fastbin._kernels.source.jit import ENTRY_POINTS
 from fastbin._kernels.source.linux import cached, direct, files  # noqa: F401  (importing registers the entry points)
-from fastbin._kernels.source.pixel import floats  # noqa: F401
+from fastbin._kernels.source.pixel import area, floats  # noqa: F401
 from fastbin._system.machine import usable_cpus
 
 _C_LIBRARY = {"memmove", "memset", "memchr", "sin", "floorf"}
