@@ -17,7 +17,7 @@ from fastbin._system.memory import memory_budget
 
 _USUAL_BUDGET = 4 * 10**9
 _LEAST_IN_MEMORY = 10**9  # Chunks that are cut smaller than half of this would load the model too often.
-_FIRST_BYTES = 800 * 10**6
+_FIRST_BYTES = 500 * 10**6
 _QUICK_SECONDS = 2
 _QUICK_CALLS = 10  # Beyond so many, starting even a quick command costs more than larger chunks do.
 _BLOCK = 4096
