@@ -120,8 +120,11 @@ def test_a_bad_list_is_refused(cli, content, message):
 
 def test_a_stray_word_among_numeric_labels_is_pointed_out(cli):
     images("in", 2)
+    Path("list").write_text("in/000.jpg 1\nin/001.jpg two\n")
+    assert "list, line 2: 'two' is not a whole number" in cli("convert list out", SMALL).err
     Path("list").write_text("in/000.jpg 1\nin/001.jpg n/a\n")
-    assert "list, line 2: 'n/a' is not a whole number" in cli("convert list out", SMALL).err
+    result = cli("convert list other --label-file labels", SMALL)
+    assert result.code == 2 and "list, line 2: the label is n/a" in result.err
 
 
 def test_chinese_names_and_labels_work_under_an_ascii_locale(here):
