@@ -13,11 +13,12 @@ import fastbin
 from fastbin import BoxWarp, Crop, Flip, Normalize, Pad, Recipe, Resize
 from fastbin._recipe.devices import padded
 from fastbin._recipe.onnx_files import RECIPE_KEY
+from fastbin._score.heads.frames import geometry_given
 from fastbin._sources.boxes import BoxRegion
 from fastbin._sources.sample import Sample
 from fastbin._store.recorded import open_record
 from fastbin._store.results import ResultFolder
-from fastbin._store.second_inputs import geometry_given, unpadded_part
+from fastbin._store.second_inputs import unpadded_part
 from tests.infer.test_infer import save_doubler, save_model, write_tensors
 from tests.support import identities, save, tensors
 

@@ -74,7 +74,7 @@ class ImageFrames:
     @functools.cached_property
     def given(self) -> frozenset[str] | None:
         """The kinds of geometry input that the model had. None if that is unknown."""
-        return _geometry_given(self._results.folder, self._results.inputs.record)
+        return geometry_given(self._results.folder, self._results.inputs.record)
 
     def units_of_fractions(self) -> str:
         """A model that is told where the padding is gives fractions of the rest."""
@@ -91,7 +91,7 @@ class ImageFrames:
         return "unpadded-fractions" if self.given & MASKS else "fractions"
 
 
-def _geometry_given(results: ResultFolder, inputs: JobFolder | None) -> frozenset[str] | None:
+def geometry_given(results: ResultFolder, inputs: JobFolder | None) -> frozenset[str] | None:
     """The kinds of geometry input that the model was given, such as "mask". None if nothing records that.
 
     Another tool's model is taken to have had those that `convert` wrote together with its tensors.
