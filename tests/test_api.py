@@ -58,6 +58,7 @@ def test_convert_reports_and_the_folder_opens_as_arrays(here, caplog):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_recipe_is_a_datasets_transform(here, method):
     paths = images("in/a", 4)
     wanted = b"".join(map(RECIPE, paths))

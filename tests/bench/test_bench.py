@@ -19,6 +19,7 @@ BENCH = "bench in --seconds 1 --max-disk 3M --json"
     "flags",
     ["--preset imagenet --size 32", "--preset facenet", "--recipe tiles.toml", "--preset yolo --size 32 -j 1,3"],
 )
+@pytest.mark.slow
 def test_it_gives_rates_compares_bytes_and_leaves_nothing(cli, monkeypatch, flags):
     images("in", 5)
     Path("tiles.toml").write_text(fastbin.dump_recipe(fastbin.Recipe(steps=[fastbin.Tiles(width=24, height=24)])))

@@ -54,6 +54,7 @@ def written():
 
 @pytest.mark.parametrize("split", ["test", "train"])
 @pytest.mark.parametrize("batch_size", [1, 4, 13, 64])
+@pytest.mark.slow
 def test_equals_the_dataloader_and_can_run_twice(cli, split, batch_size):
     for _ in range(2):
         assert cli(CIFAR, f"py --split {split} --batch_size {batch_size}").code == 0

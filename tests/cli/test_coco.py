@@ -114,6 +114,7 @@ def test_quiet_prints_nothing(cli):
     assert cli("coco --quiet", SMALL) == (0, "", "")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_rate_and_time_left(here):
     images("in", 40)
     ours, theirs = pty.openpty()

@@ -145,6 +145,7 @@ def written():
         if each[0] not in ("mount", "demo") and each not in ALWAYS_REFUSED
     ],
 )
+@pytest.mark.slow
 def test_a_users_file_is_replaced_only_with_overwrite(cli, inputs, command, argument):
     words = call(command, argument)
     for _ in range(2):

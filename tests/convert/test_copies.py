@@ -84,6 +84,7 @@ def test_a_tensor_replaced_by_one_of_its_size_and_time_is_made_again(cli, paths)
         "--preset imagenet --size 32 --pixel-format nv12 --dtype uint8",
     ],
 )
+@pytest.mark.slow
 def test_a_copy_is_read_once_and_not_converted_but_any_changed_byte_is(cli, paths, reread, flags):
     command = f"convert in out {flags}"
     assert converted(cli, command) == 4

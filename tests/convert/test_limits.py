@@ -15,6 +15,7 @@ from tests.support import ENVIRONMENT, finish, images, mounted, save, start, ten
 CONVERT = "convert in out --preset bit --size 128"
 
 
+@pytest.mark.slow
 def test_strips_that_a_resize_makes_huge_fit_into_a_small_address_space(here):
     images("in", 12, (8000, 4))
     Image.new("1", (50_000_000, 1)).save("in/line.png")

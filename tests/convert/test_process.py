@@ -23,6 +23,7 @@ def _unread(number):
 
 
 @pytest.mark.parametrize("spoil", [os.close, _full, _unread])
+@pytest.mark.slow
 def test_a_stderr_that_takes_nothing_changes_neither_the_work_nor_the_exit_code(cli, spoil):
     paths = images("in", 3)
     paths[0].write_bytes(b"")

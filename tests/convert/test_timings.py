@@ -35,6 +35,7 @@ def test_ten_seconds_of_one_core(monkeypatch, user, system, spent, stage):
     ("owner", "method", "words"),
     [(FileReader, "read", "limited by reading"), (_sinks.WRITERS["write"], "write", "limited by writing")],
 )
+@pytest.mark.slow
 def test_the_summary_names_a_slow_disk(cli, here, monkeypatch, owner, method, words):
     images("in", 1)
     original = getattr(owner, method)

@@ -42,6 +42,7 @@ def test_every_metric_has_a_task():
 
 @pytest.mark.parametrize("kept", ["", "--results kept"])
 @pytest.mark.parametrize("metric", TASKS)
+@pytest.mark.slow
 def test_it_is_run_and_then_score(cli, monkeypatch, metric, kept):
     task = TASKS[metric]()
     batches, run = [], OnnxRunner.run

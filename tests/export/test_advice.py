@@ -27,6 +27,7 @@ def output_axes(path):
 
 
 @pytest.mark.parametrize("opset", [13, 18])
+@pytest.mark.slow
 def test_a_dynamic_batch_is_marked_on_the_axis_that_has_it(here, opset):
     to_onnx(TimeFirst(), "m.onnx", input_shape=(1, 3, 4, 6), dynamic_batch=True, opset=opset)
     steps, rows, total = output_axes("m.onnx")

@@ -14,6 +14,8 @@ import transformers
 from fastbin._infer.runners.onnxruntime import open_session
 from tests.support import save
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
 
 
@@ -119,7 +121,6 @@ def file_sizes(folder):
     return {path.stat().st_size for path in Path(folder).glob("*.bin")}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "batch", "sides"),
     [((), 1, (96, 96)), (("--batch_size", 2), 2, (96, 96)), (("--input_shape", "1,3,96,104"), 1, (96, 104))],
@@ -137,7 +138,6 @@ def test_detrs_printed_commands_make_the_shapes_that_atc_is_told(run, flags, bat
     np.testing.assert_allclose(np.fromfile(f"results/{first.stem}_0.bin", "f4"), logits.ravel(), atol=1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments", ["hf:vit --batch_size 2", "hf:vit --dynamic_batch", "torch.nn:ReLU --preset imagenet --input_size 8"]
 )

@@ -15,6 +15,8 @@ from fastbin.export._models.retinamask_boxes import cell_anchors, split_index
 from fastbin.export._models.retinamask_config import RetinaMaskConfig, read_config
 from tests.export import factories, seeded
 
+pytestmark = pytest.mark.slow
+
 OUTPUTS = ("bboxs", "labels", "scores", "masks")
 NARROW = {
     "MODEL.BACKBONE.OUT_CHANNELS": 16,

@@ -18,6 +18,8 @@ from tests.infer.test_infer import save_doubler
 from tests.infer.test_run import FLAGS, RECIPE, RUNNER, calls, has_tensors, results, wanted
 from tests.support import images, start, tensors, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def capsys(capfd):

@@ -120,6 +120,7 @@ def test_a_failure_stops_the_run_and_the_same_call_resumes(cli, fault, message):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.slow
 def test_an_interrupt_reaches_the_command_and_the_run_resumes(cli, number):
     images("src", 8)
     Path("hang-004.bin").touch()

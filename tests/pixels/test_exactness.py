@@ -32,6 +32,7 @@ def retinamask(image, side):
 @pytest.mark.parametrize(
     "size", [(1, 1), (1, 900), (900, 1), (333, 201), (601, 632), (640, 480), (1344, 1344), (5001, 3003), (21, 4000)]
 )
+@pytest.mark.slow
 def test_retinamask_at_full_size(size):
     pixels = noise(*size)
     assert fastbin.preset("retinamask")(pixels).tobytes() == retinamask(Image.fromarray(pixels), 1344)

@@ -78,6 +78,7 @@ def assert_same(recipe, function, sizes=SIZES, mode="RGB"):
 
 @pytest.mark.parametrize("backend", ["torchvision", "pil"])
 @pytest.mark.parametrize("kind", PROCESSORS)
+@pytest.mark.slow
 def test_a_processor_gives_the_bytes_of_transformers(tmp_path, kind, backend):
     compared = 0
     for settings in SETTINGS + [own for name, own in OWN_SETTINGS if name == kind]:
@@ -95,6 +96,7 @@ def test_a_processor_gives_the_bytes_of_transformers(tmp_path, kind, backend):
 
 
 @pytest.mark.parametrize("kind", PROCESSORS)
+@pytest.mark.slow
 def test_transparency_is_laid_on_white_where_the_processor_does_that(cli, kind):
     rgba = Image.fromarray(np.dstack([noise(40, 30), noise(40, 30, 2)[..., 0]]))
     Path("in").mkdir()

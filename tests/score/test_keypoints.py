@@ -138,6 +138,7 @@ def test_nms_can_keep_every_pose_and_other_categories_do_not_count(here):
 
 
 @pytest.mark.parametrize(("names", "flags"), [(NAMES, ""), (NAMES[::-1], ""), ([], ""), ([], "--flip-pairs 0-16")])
+@pytest.mark.slow
 def test_a_mirrored_pass_is_turned_back_swapped_shifted_and_averaged(cli, names, flags):
     maps, poses = zip(*answers(dataset(names=names)), strict=True)
     partners = [16 - at for at in PARTNERS[::-1]] if names[:1] == ["right_ankle"] else PARTNERS

@@ -203,6 +203,7 @@ def test_ties_further_ranks_and_the_worst_classes(cli):
         ("--within 0.1", 2),
     ],
 )
+@pytest.mark.slow
 def test_an_expectation_sets_the_exit_code(cli, job, flags, code):
     result = cli("score top-k out --inputs bins", flags)
     assert result.code == code

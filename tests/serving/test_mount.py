@@ -21,6 +21,8 @@ from fastbin._store.history import History
 from tests.infer.test_infer import save_doubler
 from tests.support import ENVIRONMENT, finish, images, save, start, tensors
 
+pytestmark = pytest.mark.slow
+
 SMALL = "--preset imagenet --size 16"
 needs_fuse = pytest.mark.skipif(
     not (shutil.which("fusermount3") and os.access("/dev/fuse", os.R_OK | os.W_OK)), reason="FUSE cannot be used here"

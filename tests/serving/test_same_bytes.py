@@ -13,6 +13,8 @@ from tests.infer.test_run import RUNNER, capsys, results  # noqa: F401
 from tests.serving.test_mount import SMALL, end, mounted, needs_fuse
 from tests.support import cifar_batch, digests, images, tensors
 
+pytestmark = pytest.mark.slow
+
 TILES = """version = 2
 [[steps]]
 op = "tiles"

@@ -83,6 +83,7 @@ def test_tiles_of_masks_keep_their_numbers_past_a_bad_mask(cli, pairs):
     assert (len(tensors("out")), [*tensors("ids")]) == (7, ["6.bin"])
 
 
+@pytest.mark.slow
 def test_tiles_and_masks_of_a_tar_that_is_read_only_forwards(cli):
     Path("masks").mkdir()
     with tarfile.open("in.tgz", "w:gz", compresslevel=1) as archive:

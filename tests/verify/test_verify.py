@@ -91,6 +91,7 @@ OLD_SCRIPTS = [
 
 
 @pytest.mark.parametrize(("cause", "script"), OLD_SCRIPTS)
+@pytest.mark.slow
 def test_against_names_the_likely_cause(cli, paths, cause, script):
     shutil.copytree("out", "old")
     Path("old/002.bin").write_bytes(script(paths[2]).tobytes())
