@@ -2,6 +2,22 @@
 
 Each run appends to a file of its own, and does so before it renames the tensors, so a kill at any moment
 leaves nothing unaccounted for. docs/format.md lists the columns.
+
+A line about files has these columns:
+
+- `names`, `bytes`, `mtimes`, `counts`: per file, its name, size, mtime in nanoseconds and image count.
+- `sources`, `labels`: per sample, the image's name, plus `#` and its region and `#` and its tile, if any; its label.
+- `stamps`, `sizes`: per image and flattened, its size, mtime and ctime (for CIFAR the split's size, CRC-32 and 0); its
+  width and height.
+- `boot`, `clock`: the machine's boot, and the nanoseconds since then.
+- `row_bytes`, `tensor_bytes`, `ctimes` (optional): per file, the size of a digest row and of one tensor; its ctime.
+- `source_digests`, `digests` (optional): per image, the digests of its file and of its tensor.
+
+Other lines have `boot` and one of these:
+
+- `clock`, `ctimes`: the ctimes for that earlier line, which are known only after renaming.
+- `since`, `flushed`: the records from `since` (default 0) until `flushed` are durable.
+- `failed`: a flush failed, so earlier records are unverified.
 """
 
 import contextlib
