@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbin._base.checks import PathLike
-from fastbin._base.errors import FastbinError
+from fastbin._base.errors import FastbinError, RefusedError
 from fastbin._convert.job import Failure
 from fastbin._evaluate.live import BadImageError, FedModel, LiveOutputs, LivePredictions
 from fastbin._evaluate.lockstep import Lockstep
@@ -115,12 +115,13 @@ class Evaluation:
             return [functools.partial(_score, self.metric, opened(0), options.report is not None)]
         unwritten = {key: None for key in ("draw", "detections") if hasattr(self.metric, key)}
         model, baseline = opened(0), opened(1)
+        output = _counterpart(options.output, model[0].folder, baseline[0].folder)
         for each in baseline:
-            each.options = replace(each.options, output=_counterpart(options.output, model[0].folder, each.folder))
+            each.options = replace(each.options, output=output)
         return [
             functools.partial(_score, self.metric, model, True),
             functools.partial(_score, replace(self.metric, **unwritten), baseline, True),
-            functools.partial(_compare, opened(1)[0], opened(0)[0], self._reading),
+            functools.partial(_compare, opened(1)[0], opened(0)[0], replace(self._reading, output=output)),
         ]
 
     def _stored(self, folders: list[OnDemandFolder]) -> Measurements:
@@ -201,7 +202,15 @@ def _counterpart(output: int | None, model: ResultFolder, baseline: ResultFolder
     if output is None or output not in model.outputs or not (wanted := model.spec(output)):
         return output
     numbers = {spec.name: number for number in baseline.outputs if (spec := baseline.spec(number))}
-    return numbers.get(wanted.name, output)
+    if wanted.name in numbers:
+        return numbers[wanted.name]
+    names = {spec.name for number in model.outputs if (spec := model.spec(number))}
+    if names & numbers.keys() or len(model.outputs) != len(baseline.outputs):  # Else only the names have changed.
+        raise RefusedError(
+            f"the baseline has no output named {wanted.name!r}, so it is unclear which one --output {output} means",
+            "evaluate each model alone, with its own --output",
+        )
+    return output
 
 
 def _score(metric: Metric, results: list[Predictions], each_image: bool) -> Scored:

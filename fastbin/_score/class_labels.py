@@ -1,6 +1,7 @@
 """How the labels' numbers meet the places of a classifier's scores."""
 
 import contextlib
+import os
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def label_offset_for(
         offset = _folder_offset(inputs, labels, chosen, classes)
     elif offset is None:
         if not inputs.classes and not results.options.labels:
-            _require_all_categories(inputs, chosen, classes)
+            _require_all_categories(inputs, labels, chosen, classes)
         offset = _background_offset(inputs, labels, chosen) if classes == WITH_BACKGROUND else 0
     outside = (labels + offset < 0) | (labels + offset >= (classes or np.inf))
     if outside.any():
@@ -109,12 +110,17 @@ def _folder_offset(inputs: Inputs, labels: np.ndarray, chosen: np.ndarray, class
     )
 
 
-def _require_all_categories(inputs: Inputs, chosen: np.ndarray, classes: int | None) -> None:
+def _require_all_categories(inputs: Inputs, labels: np.ndarray, chosen: np.ndarray, classes: int | None) -> None:
     """VOC's files have no numbers, so a box's label is a rank among the names, like a class folder's."""
     source = inputs.record.manifest.source if inputs.record else None
-    if not source or source.options.get("boxes") not in BOX_WORDS or dataset_form(source.path) != "voc":
+    if not source or source.options.get("boxes") not in BOX_WORDS:
         return
-    count = len(category_names(source))
+    if dataset_form(source.path) == "voc":
+        count = len(category_names(source))
+    elif not os.path.exists(source.path) and not source.path.lower().endswith((".json", ".yaml", ".yml")):
+        count = int(labels.max()) + 1  # A folder that is gone may have been VOC's.
+    else:
+        return
     if count != classes and (classes or chosen.max() >= count):
         raise RefusedError(
             f"the labels of {inputs.origin} are the sorted positions of {count:,} class name(s), and the model has "

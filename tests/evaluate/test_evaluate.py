@@ -86,6 +86,10 @@ def test_the_baseline_is_scored_on_the_output_of_the_same_name(cli, kept):
         save_graph(f"(float[N, 3, 8, 8] x) => (float[N, 3] {outputs}) {{ {nodes} }}", f"{model}.onnx")
     table = report(cli, BOTH, "--output 0", kept)
     assert (table["top1"], table["baseline"]["top1"], table["baseline"]["output"]) == (1, 1, 1)
+    assert [output["name"] for output in table["outputs"]] == ["y"]
+    save_graph(f"(float[N, 3, 8, 8] x) => (float[N, 3] z) {{ {nodes} }}", "good.onnx")
+    result = cli(BOTH, "--output 0 --overwrite", kept)
+    assert result.code == 2 and "no output named 'y'" in result.err
 
 
 def test_vocs_sorted_names_are_not_taken_for_a_larger_models_classes(cli):
@@ -100,6 +104,8 @@ def test_vocs_sorted_names_are_not_taken_for_a_larger_models_classes(cli):
         result = cli(words)
         assert result.code == 2 and "--classes FILE" in result.err
         assert report(cli, words, "--classes classes.txt")["top1"] == 1
+    os.rename("Annotations", "moved")
+    assert cli("score top-k out").code == 2
 
 
 def test_two_images_may_have_one_name(cli):
