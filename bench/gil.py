@@ -1,6 +1,7 @@
 """The time per image in which Python holds the GIL, which bounds the rate however many cores there are."""
 
 import re
+import subprocess
 import sys
 
 from bench.harness import FASTBIN, OUT, Program, table
@@ -16,7 +17,7 @@ def _held_seconds(bench, words, source):
     spy = ["py-spy", "record", "--gil", "--nonblocking", "--rate", _RATE, "--format", "raw", "--output", "stacks"]
     program = Program([*spy, "--", *words], source=source)
     bench.prepare(program)
-    printed = bench.start(program, stdout=-1, text=True).communicate()[0]
+    printed = bench.start(program, stdout=subprocess.PIPE, text=True).communicate()[0]
     if not (counts := re.search(r"Samples: (\d+) Errors: (\d+)", printed)):
         sys.exit(f"py-spy failed, perhaps for want of permission to trace a process:\n{printed}")
     return sum(map(int, counts.groups())) / _RATE  # A stack that changed while it was read was running too.

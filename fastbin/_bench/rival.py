@@ -60,7 +60,7 @@ def _normalized(image: Image.Image, steps: Sequence[Step], channels: str) -> tor
     """A normalisation, and perhaps a pad after it: in place, a plane at a time, into the padded tensor."""
     match steps:
         case [Normalize(form="unit" | "plain") as step]:
-            margins, fill = [0] * 4, triple((0.0,))
+            margins, fill = [0] * 4, triple((0.0,) * 3)
         case [Normalize(form="unit" | "plain") as step, Pad(border="constant") as pad]:
             margins, fill = sizes.margins(pad, image.size), triple(pad.fill or (0.0,) * 3)
         case _:

@@ -72,7 +72,8 @@ class ProgressBar(contextlib.AbstractContextManager["ProgressBar"]):
             rate = done / (now - self._started)
             minutes, seconds = divmod(round((total - done) / rate), 60)
             value = f", {self._value}" if self._value else ""
-            say(f"{done:,} of {total:,} {self._unit}, {rate:,.{2 * (rate < 2)}f}/s, {minutes}:{seconds:02} left{value}")
+            speed = f"{rate:.2f}" if rate < 2 else f"{rate:,.0f}"
+            say(f"{done:,} of {total:,} {self._unit}, {speed}/s, {minutes}:{seconds:02} left{value}")
 
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:

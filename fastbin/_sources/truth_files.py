@@ -47,9 +47,8 @@ _ROLES = re.compile(
 @functools.lru_cache(maxsize=1 << 12)
 def _scenes(folder: PurePath) -> dict[str, str]:
     """The folders' names by what is left without those words: `val_images` and `val_masks` are both `val`."""
-    spelt = {
-        part: re.sub(r"(?<=[0-9])[\W_]+(?=[0-9])", "N", part.lower()) for part in folder.parts
-    }  # 1_11 is not 11_1.
+    # 1_11 is not 11_1.
+    spelt = {part: re.sub(r"(?<=[0-9])[\W_]+(?=[0-9])", "N", part.lower()) for part in folder.parts}
     return {scene: part for part, text in spelt.items() if (scene := _ROLES.sub("", text))}
 
 

@@ -1,7 +1,7 @@
 """`.fastbin/journal/`: what each tensor file was made from.
 
 Each run appends to a file of its own, and does so before it renames the tensors, so a kill at any moment
-leaves nothing unaccounted for. docs/format.md lists the columns.
+leaves nothing unaccounted for.
 
 A line about files has these columns:
 
